@@ -1,0 +1,3 @@
+from mlnet.cli import main
+
+main()

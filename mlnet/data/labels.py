@@ -1,0 +1,64 @@
+"""Node and layer labels: their order, their text, and near matches for a mistyped one."""
+
+import difflib
+from collections.abc import Iterable
+from typing import Any
+
+import pandas as pd
+from pandas.api import types
+
+_ISO_DATE = r"\d{4}-\d{2}(-\d{2}([T ]\d{2}(:\d{2}(:\d{2}(\.\d+)?)?)?)?)?|\d{4}-?(Q[1-4]|W\d{2})"
+
+
+def checked_labels(labels: Any, count: int | None, argument: str) -> pd.Index:
+    """An index of distinct labels; ``0..count-1`` if there are none."""
+    if labels is None:
+        return pd.RangeIndex(count)
+    if not types.is_list_like(labels, allow_sets=False):
+        raise TypeError(f"{argument} must be a sequence of labels; got {labels!r}")
+    index = pd.Index(labels if hasattr(labels, "dtype") else list(labels), tupleize_cols=False)
+    if count is not None and len(index) != count:
+        raise ValueError(f"{argument} has {len(index)} labels, but endog has {count} {argument}")
+    if index.hasnans:
+        raise ValueError(f"{argument} has a missing label")
+    text = pd.Index(as_text(index))
+    if text.has_duplicates:
+        raise ValueError(f"{argument} has the label {text[text.duplicated()][0]!r} more than once")
+    return index.rename(None)
+
+
+def as_text(labels: pd.Index) -> list[str]:
+    """Labels as they are written in parameter names."""
+    return list(labels.astype(str))
+
+
+def sequence_key(labels: pd.Index) -> pd.Index | None:
+    """Values that put the labels in their natural sequence, if they have one."""
+    if isinstance(labels, pd.CategoricalIndex):
+        return pd.Index(labels.codes) if labels.ordered else sequence_key(pd.Index(list(labels)))
+    labels = labels.infer_objects()
+    if types.is_bool_dtype(labels):
+        return None
+    if labels.dtype.kind in "iufMm" or labels.inferred_type in ("period", "date", "datetime"):
+        return labels
+    text = labels.astype(str)
+    numbers = pd.to_numeric(text, errors="coerce")
+    if not numbers.hasnans:
+        return numbers
+    return text if text.str.fullmatch(_ISO_DATE).all() else None
+
+
+def in_natural_order(labels: pd.Index) -> pd.Index:
+    """Sort by the natural sequence, or else as text."""
+    labels = labels[labels.astype(str).argsort()]
+    key = sequence_key(labels)
+    return labels if key is None else labels[key.argsort(kind="stable")]
+
+
+def near_matches(word: object, known: Iterable[object]) -> str:
+    """The end of an error message that lists what may have been meant."""
+    names = [str(name) for name in known]
+    matches = difflib.get_close_matches(str(word), names, n=4, cutoff=0.5)
+    if matches:
+        return f"did you mean {', '.join(matches)}?"
+    return f"the choices are {', '.join(names[:6])}{', ...' * (len(names) > 6)}"

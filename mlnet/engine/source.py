@@ -1,0 +1,149 @@
+"""The data as the kernels see them: one tile at a time, with unused cells blanked."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mlnet._typing import Array
+from mlnet.engine.tiles import Tile
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A ``(T, n, n)`` response in its own dtype, with all that says how each cell counts.
+
+    Attributes
+    ----------
+    covariates, offset
+        Three-dimensional arrays that broadcast to ``y``, finite everywhere.
+    mask, has_nan
+        The missing cells are those that ``mask`` marks and, if ``has_nan``, those that are NaN.
+    symmetric
+        The network is undirected, and each pair stands in both triangles.
+    senders, receivers
+        ``(T, n)``: false for the rows and columns that are set aside.
+    dtype
+        The precision in which tiles are worked on.
+    """
+
+    y: Array
+    covariates: tuple[Array, ...] = ()
+    offset: Array | None = None
+    mask: Array | None = None
+    has_nan: bool = False
+    self_loops: bool = False
+    symmetric: bool = False
+    senders: Array | None = None
+    receivers: Array | None = None
+    dtype: type[np.floating[Any]] = np.float64
+    n_jobs: int = 1
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.y.shape
+
+    @property
+    def cells_per_observation(self) -> int:
+        """What sums over cells are divided by, so that an undirected pair counts once."""
+        return 2 if self.symmetric else 1
+
+    @cached_property
+    def covariate_sizes(self) -> Array:
+        """The root mean square of each covariate."""
+        return np.array([_root_mean_square(x) for x in self.covariates])
+
+    @cached_property
+    def offset_size(self) -> float:
+        return 0.0 if self.offset is None else _root_mean_square(self.offset)
+
+    def select(self, layers: Array) -> "Source":
+        """The same data in the given layers only."""
+
+        def take(values: Array | None) -> Any:
+            return values if values is None or len(values) == 1 else values[layers]
+
+        per_layer = ("y", "offset", "mask", "senders", "receivers")
+        return replace(
+            self,
+            covariates=tuple(take(x) for x in self.covariates),
+            **{name: take(getattr(self, name)) for name in per_layer},
+        )
+
+
+def _root_mean_square(values: Array) -> float:
+    return float(np.sqrt(np.einsum("tij,tij->", values, values, dtype=float) / values.size))
+
+
+class Cells:
+    """One tile of a source. Nothing is read before it is asked for."""
+
+    def __init__(self, source: Source, tile: Tile) -> None:
+        self.source = source
+        self.tile = tile
+
+    @property
+    def y(self) -> Array:
+        """The response in working precision, zero in the cells that do not count."""
+        values = self.source.y[self.tile]
+        if self._counted is not None and values.dtype.kind == "f":
+            values = np.where(self._counted, values, 0)
+        return self.blank(values.astype(self.source.dtype, order="C"))
+
+    @property
+    def covariates(self) -> list[Array]:
+        return [self._working(x) for x in self.source.covariates]
+
+    @property
+    def offset(self) -> Array | None:
+        return None if self.source.offset is None else self._working(self.source.offset)
+
+    def blank(self, values: Array) -> Array:
+        """Zero the finite ``values`` in the cells that do not count, in place."""
+        if self._counted is not None:
+            values *= self._counted
+        if not self.source.self_loops:
+            values[self._diagonal] = 0
+        return values
+
+    def weigh(self, values: Array) -> Array:
+        """Multiply ``values`` by the weight of their cells in the likelihood, in place."""
+        if self.source.self_loops and self.source.symmetric:
+            # Every other undirected pair stands twice in the array.
+            values[self._diagonal] *= 2
+        return self.blank(values)
+
+    def observed(self) -> Array:
+        """Mark the cells that count."""
+        return self.blank(np.ones(self.tile.shape, bool))
+
+    def weights(self) -> Array:
+        """The weight of each cell in the likelihood."""
+        return self.weigh(np.ones(self.tile.shape, self.source.dtype))
+
+    def _working(self, values: Array) -> Array:
+        part = self.tile.cut(values).astype(self.source.dtype, copy=False)
+        return np.broadcast_to(part, self.tile.shape)
+
+    @property
+    def _diagonal(self) -> tuple[slice, Array, Array]:
+        _, rows, columns = self.tile
+        nodes = np.arange(max(rows.start, columns.start), min(rows.stop, columns.stop))
+        return slice(None), nodes - rows.start, nodes - columns.start
+
+    @cached_property
+    def _counted(self) -> Array | None:
+        source, tile = self.source, self.tile
+        parts = []
+        if source.has_nan:
+            parts.append(~np.isnan(source.y[tile]))
+        if source.mask is not None:
+            parts.append(~source.mask[tile])
+        if source.senders is not None and source.receivers is not None:
+            rows, columns = tile.senders(source.senders), tile.receivers(source.receivers)
+            if not (rows.all() and columns.all()):
+                parts.append(rows[:, :, None] & columns[:, None, :])
+        for part in parts[1:]:
+            parts[0] &= part
+        return parts[0] if parts else None

@@ -1,0 +1,116 @@
+"""Run a kernel over tiles on several threads, and sum what it returns in a fixed order."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from mlnet._typing import Array
+from mlnet.engine.source import Cells, Source
+from mlnet.engine.tiles import Tile, by_layer
+
+Result = TypeVar("Result")
+#: Turns a tile into matrices over its cells, and into plain sums.
+CellKernel = Callable[[Cells], tuple[Sequence[Array], Sequence[Any]]]
+
+
+class Sides(NamedTuple):
+    """Two thin arrays, ``(T or 1, width, n)``: one over the senders, one over the receivers."""
+
+    rows: Array
+    columns: Array
+
+    def astype(self, dtype: type) -> "Sides":
+        return Sides(*(np.ascontiguousarray(side, dtype) for side in self))
+
+    def product(self, tile: Tile) -> Array:
+        """The tile's part of ``rows' columns``, layer by layer."""
+        return tile.senders(self.rows).swapaxes(-1, -2) @ tile.receivers(self.columns)
+
+    def first(self) -> "Sides":
+        """Drop the width axis of thin arrays that are one row wide."""
+        return Sides(self.rows[:, 0], self.columns[:, 0])
+
+    def select(self, layers: Array) -> "Sides":
+        return Sides(*(side if len(side) == 1 else side[layers] for side in self))
+
+
+def available_cores() -> int:
+    """How many threads this process can run at once."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def serial_blas() -> AbstractContextManager[Any]:
+    """Hold BLAS to one thread: the products are thin, and the tiles are threaded already."""
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def sweep(
+    source: Source, kernel: Callable[[Cells], Result], tiles: Sequence[Tile] | None = None
+) -> Iterator[tuple[Tile, Result]]:
+    """Yield each tile with the kernel's result on it, in order; by layer unless ``tiles`` say."""
+    tiles = by_layer(source.shape) if tiles is None else tiles
+
+    def run(tile: Tile) -> tuple[Tile, Result]:
+        # A trial step may overflow; its loss is then not finite and the solver rejects it.
+        with np.errstate(over="ignore", invalid="ignore"):
+            return tile, kernel(Cells(source, tile))
+
+    if min(source.n_jobs, len(tiles)) == 1:
+        yield from map(run, tiles)
+        return
+    with serial_blas(), ThreadPoolExecutor(source.n_jobs) as pool:
+        yield from pool.map(run, tiles)
+
+
+def margins(
+    source: Source, kernel: CellKernel, probes: Sequence[Sides] = ()
+) -> tuple[list[Sides], Array]:
+    """Multiply the kernel's matrices by thin arrays from both sides, layer by layer.
+
+    For the matrix ``M`` and its probe, the result holds ``sum_j M[t, i, j] columns[t, :, j]``
+    for each sender and ``sum_i M[t, i, j] rows[t, :, i]`` for each receiver. The kernel's plain
+    sums are added up beside them.
+    """
+    n_layers, n_rows, n_columns = source.shape
+    probes = [probe.astype(source.dtype) for probe in probes]
+
+    def multiply(cells: Cells) -> tuple[list[Sides], Sequence[Any]]:
+        matrices, sums = kernel(cells)
+        tile = cells.tile
+        products = [
+            Sides(tile.receivers(columns) @ matrix.swapaxes(1, 2), tile.senders(rows) @ matrix)
+            for matrix, (rows, columns) in zip(matrices, probes, strict=True)
+        ]
+        return products, sums
+
+    results = [
+        Sides(
+            np.zeros((n_layers, columns.shape[1], n_rows)),
+            np.zeros((n_layers, rows.shape[1], n_columns)),
+        )
+        for rows, columns in probes
+    ]
+    totals = []
+    with np.errstate(invalid="ignore"):
+        for tile, (products, sums) in sweep(source, multiply):
+            totals.append(sums)
+            for result, product in zip(results, products, strict=True):
+                result.rows[tile.layers, :, tile.rows] = product.rows
+                result.columns[tile.layers] += product.columns
+        return results, np.sum(totals, axis=0, dtype=np.float64)
+
+
+def unit_probe(source: Source) -> Sides:
+    """The probe that gives plain row and column sums."""
+    return Sides(np.ones((1, 1, source.shape[1])), np.ones((1, 1, source.shape[2])))

@@ -1,0 +1,81 @@
+"""The two orders in which the cells are visited.
+
+Tiles depend on the shape alone, never on the number of threads, so neither do the results.
+"""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from math import ceil, isqrt
+from typing import NamedTuple
+
+from mlnet._typing import Array
+
+#: Large enough to hide the interpreter's overhead, small enough to stay in cache.
+LAYER_TILE_CELLS = 160_000
+PAIR_TILE_VALUES = 1_500_000
+
+
+class Tile(NamedTuple):
+    """A box of cells; it indexes a ``(T, n, n)`` array directly."""
+
+    layers: slice
+    rows: slice
+    columns: slice
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(len(range(axis.start, axis.stop)) for axis in self)
+
+    @property
+    def corner(self) -> tuple[int, ...]:
+        return tuple(axis.start for axis in self)
+
+    @property
+    def mirror(self) -> "Tile":
+        """The same pairs in the opposite direction."""
+        return Tile(self.layers, self.columns, self.rows)
+
+    def cut(self, values: Array) -> Array:
+        """The tile's part of an array that broadcasts to ``(T, n, n)``."""
+        axes = zip(self, values.shape, strict=True)
+        return values[tuple(axis if size > 1 else slice(None) for axis, size in axes)]
+
+    def senders(self, thin: Array) -> Array:
+        """The tile's part of a ``(T or 1, ..., n)`` array over the senders."""
+        return (thin[self.layers] if len(thin) > 1 else thin)[..., self.rows]
+
+    def receivers(self, thin: Array) -> Array:
+        """The tile's part of a ``(T or 1, ..., n)`` array over the receivers."""
+        return self.mirror.senders(thin)
+
+
+def by_layer(shape: tuple[int, ...]) -> list[Tile]:
+    """Tiles of whole rows: several small layers together, or a band of a large one."""
+    n_layers, n_rows, n_columns = shape
+    rows_per_tile = max(1, LAYER_TILE_CELLS // n_columns)
+    return [
+        Tile(layers, rows, slice(0, n_columns))
+        for layers in _split(n_layers, max(1, rows_per_tile // n_rows))
+        for rows in _split(n_rows, rows_per_tile)
+    ]
+
+
+def by_pair_block(shape: tuple[int, ...], values_per_cell: int) -> list[Tile]:
+    """Tiles through all layers that, with their mirrors, cover every cell.
+
+    ``values_per_cell`` is how many numbers the kernel holds for each cell.
+    """
+    n_layers, n_nodes, _ = shape
+    side = max(1, isqrt(PAIR_TILE_VALUES // (n_layers * max(1, values_per_cell))))
+    blocks = list(_split(n_nodes, side))
+    return [
+        Tile(slice(0, n_layers), rows, columns)
+        for first, rows in enumerate(blocks)
+        for columns in blocks[first:]
+    ]
+
+
+def _split(length: int, most: int) -> Iterator[slice]:
+    parts = ceil(length / most)
+    edges = [length * part // parts for part in range(parts + 1)]
+    return (slice(start, stop) for start, stop in pairwise(edges))

@@ -1,0 +1,1 @@
+"""The estimators: short recipes on arrays that end in an `Estimate`."""

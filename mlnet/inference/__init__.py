@@ -1,0 +1,1 @@
+"""Bias, influence, covariances and tests, on arrays."""

@@ -1,0 +1,57 @@
+"""Fitted means, and how well they fit."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from mlnet._typing import Array
+from mlnet.engine.source import Cells
+from mlnet.engine.sweep import Sides, margins, sweep
+from mlnet.optimize.point import Surface
+from mlnet.predictor.factors import on_cells
+
+
+def deviance(surface: Surface) -> float:
+    """The sum of the unit deviances."""
+
+    def kernel(cells: Cells) -> tuple[Sequence[Array], Sequence[float]]:
+        return (), [cells.weigh(surface.likelihood.deviance(cells.y, surface.eta(cells))).sum()]
+
+    return float(margins(surface.source, kernel)[1][0]) / surface.source.cells_per_observation
+
+
+def saturated_loglike(surface: Surface, scale: float) -> float:
+    """The log-likelihood of a model that fits every cell exactly."""
+
+    def kernel(cells: Cells) -> tuple[Sequence[Array], Sequence[float]]:
+        return (), [cells.weigh(surface.likelihood.saturated_loglike(cells.y, scale)).sum()]
+
+    return float(margins(surface.source, kernel)[1][0]) / surface.source.cells_per_observation
+
+
+def predict(surface: Surface, unknown: Sequence[Array], limits: Sides, mean: bool) -> Array:
+    """``(T, n, n)``: the predictor or the mean in every cell, whether or not it counts.
+
+    ``unknown`` marks the rows and columns that have no effect, and ``limits`` is that of the sample.
+    """
+
+    def kernel(cells: Cells) -> Array:
+        tile = cells.tile
+        eta = on_cells(surface.thin, surface.coef, cells)
+        if (offset := cells.offset) is not None:
+            eta += offset
+        eta[tile.senders(unknown[0])[:, :, None] | tile.receivers(unknown[1])[:, None]] = np.nan
+        rows, columns = (
+            tile.senders(limits.rows)[:, :, None],
+            tile.receivers(limits.columns)[:, None],
+        )
+        if rows.any() or columns.any():
+            # Of two infinite effects, the one that was set aside first is the larger.
+            pull = sum(np.sign(side) / np.maximum(np.abs(side), 1) for side in (rows, columns))
+            eta = np.where((rows != 0) | (columns != 0), pull * np.inf, eta)
+        return surface.likelihood.mean(eta) if mean else eta
+
+    result = np.empty(surface.source.shape)
+    for tile, values in sweep(surface.source, kernel):
+        result[tile] = values
+    return result

@@ -1,0 +1,88 @@
+"""Each estimate's error as a sum over cells of an influence times the cell's score."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from mlnet._typing import Array
+from mlnet.engine.source import Cells
+from mlnet.engine.sweep import Sides
+from mlnet.optimize.point import Surface
+
+
+class Directions(NamedTuple):
+    """``q`` changes of the linear predictor, one for each estimate.
+
+    Attributes
+    ----------
+    thin : (T or 1, q or 1, width, n) each
+    coef : (q, p), optional
+        The weights of the covariates.
+    """
+
+    thin: Sides
+    coef: Array | None = None
+
+    def on(self, cells: Cells, transpose: bool = False) -> Array:
+        """Their values on a tile, ``(T, q, rows, columns)``, or with the last two swapped."""
+        tile = cells.tile
+        if transpose:
+            values = Sides(self.thin.columns, self.thin.rows).product(tile.mirror)
+        else:
+            values = self.thin.product(tile)
+        if self.coef is not None and self.coef.size:
+            covariates = np.stack(cells.covariates, axis=1)
+            extra = np.einsum("qp,tpij->tqij", self.coef.astype(values.dtype), covariates)
+            values += extra.swapaxes(2, 3) if transpose else extra
+        return values
+
+
+class CoefResponse(NamedTuple):
+    """How the other estimates move with the ``p`` coefficients: their shapes, then ``p``."""
+
+    connection: Array
+    sender: Array
+    receiver: Array
+
+
+class Shrinkage(NamedTuple):
+    """The mean square of the pull that a penalty still has on the estimates.
+
+    Attributes
+    ----------
+    connection : (T, k1 k2, k1 k2)
+    sender, receiver : (k, k, n)
+    """
+
+    connection: Array
+    sender: Array
+    receiver: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Influence:
+    """What a covariance needs to know of an estimator.
+
+    Attributes
+    ----------
+    surface
+        The fit whose residuals stand in for the scores.
+    connection
+        The influence of a cell on its own layer's matrix, with the coefficients held fixed.
+    sender, receiver
+        Its influence on the positions of its own two nodes, likewise.
+    coef
+        Its influence on the coefficients.
+    leverage
+        Thin factors of the variance of the fitted predictor, or one leverage for all cells.
+    """
+
+    surface: Surface
+    connection: Directions
+    sender: Directions
+    receiver: Directions
+    leverage: Sides | float
+    coef: Directions | None = None
+    response: CoefResponse | None = None
+    shrinkage: Shrinkage | None = None

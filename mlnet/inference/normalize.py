@@ -1,0 +1,98 @@
+"""The axes on which estimates are reported, and how they move with the estimates."""
+
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from mlnet._typing import Array
+from mlnet.engine.sweep import Sides
+from mlnet.predictor.structure import Structure, leading_directions, side_by_side
+
+
+def normalize(structure: Structure, nodes: Sides) -> Structure:
+    """The same predictor in its reported form.
+
+    Positions are centred and orthonormal, ``sum L L'`` and ``sum L' L`` are diagonal and
+    decreasing, and each dimension of the positions has a positive third moment.
+    """
+    structure = structure.standardized(*nodes)
+    axes = []
+    for side in (structure, structure.transposed):
+        directions = leading_directions(side_by_side(side.connection), len(side.sender))
+        skew = np.sum((directions @ side.sender) ** 3, axis=1, keepdims=True)
+        axes.append(np.where(skew < 0, -directions, directions))
+    return structure.rotated(*axes)
+
+
+def with_signs_of(structure: Structure, reference: Structure) -> Structure:
+    """Flip the dimensions that point away from those of the reference."""
+    pairs = zip(structure.positions, reference.positions, strict=True)
+    return structure.rotated(*(np.diag(np.copysign(1.0, np.vecdot(a, b))) for a, b in pairs))
+
+
+def nearest_rotation(positions: Array, target: Array) -> Array:
+    """The orthogonal matrix that takes ``(k, n)`` positions closest to the target."""
+    left, _, right = np.linalg.svd(target @ positions.T)
+    return left @ right
+
+
+class Rotation(NamedTuple):
+    """The first-order effect of an error in the connection matrices on the normalising rotation.
+
+    There is one angle for each pair of dimensions on each side, ``r`` in all.
+
+    Attributes
+    ----------
+    angles : (T, r, k1 k2)
+        Takes the errors in the matrices to the angles.
+    connection : (T, k1 k2, r)
+        Takes the angles to their effect on the matrices.
+    sender, receiver : (k, n, r)
+        Takes them to their effect on the positions.
+    """
+
+    angles: Array
+    connection: Array
+    sender: Array
+    receiver: Array
+
+
+def rotation_derivative(structure: Structure) -> Rotation:
+    """Differentiate the rotation of `normalize` at a normalised structure."""
+    n_layers, k1, k2 = structure.connection.shape
+    planes = [(side, *ab) for side, k in enumerate((k1, k2)) for ab in combinations(range(k), 2)]
+    angles, turns = np.zeros((2, len(planes), n_layers, k1, k2))
+    moves = [np.zeros((*positions.shape, len(planes))) for positions in structure.positions]
+    for plane, (side, a, b) in enumerate(planes):
+        matrices, angle, turn = (
+            values.swapaxes(1, 2) if side else values
+            for values in (structure.connection, angles[plane], turns[plane])
+        )
+        first, second = matrices[:, a], matrices[:, b]
+        gap = max(np.sum(first**2 - second**2), 1e-12 * np.sum(first**2), 1e-100)
+        angle[:, a], angle[:, b] = second / gap, first / gap
+        turn[:, a], turn[:, b] = second, -first
+        positions = structure.positions[side]
+        moves[side][a, :, plane], moves[side][b, :, plane] = positions[b], -positions[a]
+    shape = (len(planes), n_layers, k1 * k2)
+    return Rotation(
+        angles.reshape(shape).swapaxes(0, 1), turns.reshape(shape).transpose(1, 2, 0), *moves
+    )
+
+
+def standardized_direction(at: Structure, direction: Structure, nodes: Sides) -> Structure:
+    """Rewrite a small change so that the positions stay centred and orthonormal.
+
+    Only the positions and the connection matrices of the result are meaningful.
+    """
+    for live in nodes:
+        count = live.sum()
+        along = direction.sender @ at.sender.T / count
+        centred = direction.sender - (direction.sender @ live / count)[:, None] * live
+        direction = direction._replace(
+            sender=centred - along @ at.sender,
+            connection=direction.connection + along.T @ at.connection,
+        ).transposed
+        at = at.transposed
+    return direction

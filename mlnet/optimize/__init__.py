@@ -1,0 +1,1 @@
+"""The penalised likelihood at a point, and the one iteration that maximises it."""

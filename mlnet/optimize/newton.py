@@ -1,0 +1,131 @@
+"""Truncated Newton steps with a line search."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from mlnet._typing import Array
+from mlnet.optimize.point import Point, Problem
+
+#: No parameter moves its cells further than this in one step, under a nonlinear link.
+LONGEST_MOVE = 3.0
+MOST_HALVINGS = 30
+
+
+@dataclass(frozen=True)
+class Stopping:
+    """When to stop.
+
+    Attributes
+    ----------
+    tol
+        For the Newton decrement over the dispersion. Its root bounds how many standard errors any
+        estimate still is from the maximum.
+    on_step
+        Called after each step.
+    """
+
+    maxiter: int
+    tol: float
+    on_step: Callable[[], object] = lambda: None
+
+
+class Maximum(NamedTuple):
+    """Where the iteration ended. It has ``escaped`` if the interaction outgrew its bound."""
+
+    point: Point
+    iterations: int
+    converged: bool
+    escaped: bool = False
+
+
+def maximize(problem: Problem, start: Array, stopping: Stopping, bound: float = np.inf) -> Maximum:
+    """Maximise the penalised likelihood, giving up once the interaction exceeds ``bound``."""
+    point = Point(problem, problem.predictor.retract(start))
+    if not np.isfinite(point.loss):
+        raise ValueError(
+            "the likelihood overflows at the starting values; check the scale of the offset"
+        )
+    bilinear = point.factors.left.size > 0
+    exact, amplification, iteration = False, 1.0, 0
+    while True:
+        enough, floor = stopping.tol * point.dispersion, _rounding_floor(point)
+        if floor > enough and point.problem.source.dtype is np.float32:
+            point.release()
+            source = replace(point.problem.source, dtype=np.float64)
+            point = Point(replace(point.problem, source=source), point.params)
+            continue
+        enough = max(enough, floor)
+        # The decrement over this cheap norm of the score changes little between steps.
+        norm = point.score @ point.blocks.solve(point.score)
+        if norm * amplification <= enough:
+            return Maximum(point, iteration, converged=True)
+        if iteration == stopping.maxiter:
+            return Maximum(point, iteration, converged=False)
+
+        distance = norm / (point.dispersion * point.params.size)
+        step, definite = point.solve(
+            point.score,
+            exact=exact and bilinear,
+            relative=float(np.clip(0.1 * np.sqrt(distance), 1e-4, 0.03)),
+            absolute=0.1 * enough / amplification,
+        )
+        amplification = max(1.0, step @ point.score / norm)
+        point.release()
+        found = _line_search(point, _shorten(point, step))
+        if found is None:
+            return Maximum(point, iteration, converged=False)
+        point, length = found
+        iteration += 1
+        stopping.on_step()
+        if bilinear and point.factors.largest_interaction() > bound:
+            return Maximum(point, iteration, converged=False, escaped=True)
+        exact = length == 1 and definite
+
+
+def _eta_size(point: Point) -> float:
+    """The typical size of the terms that are added up to make the linear predictor."""
+    source, factors = point.problem.source, point.factors
+    terms = np.mean(factors.left**2, axis=(0, 2)) @ np.mean(factors.right**2, axis=(0, 2))
+    terms += np.mean(factors.row**2) + np.mean(factors.column**2)
+    terms += np.sum((factors.coef * source.covariate_sizes) ** 2) + source.offset_size**2
+    return float(np.sqrt(terms + (not point.problem.likelihood.has_scale)))
+
+
+def _rounding_floor(point: Point) -> float:
+    """The decrement that rounding the linear predictor leaves behind."""
+    error = float(np.finfo(point.problem.source.dtype).eps) * _eta_size(point)
+    return 10 * error**2 * point.total_weight
+
+
+def _shorten(point: Point, step: Array) -> Array:
+    """Rein in single parameters, so that one sparse node does not slow all the others."""
+    problem = point.problem
+    if problem.likelihood.has_scale:
+        return step
+    moves = np.abs(step) * problem.predictor.reach(point.params, problem.source.covariate_sizes)
+    if moves.max() <= LONGEST_MOVE:
+        return step
+    clipped = step * (LONGEST_MOVE / np.maximum(moves, LONGEST_MOVE))
+    scaled = step * (LONGEST_MOVE / moves.max())
+    return max(clipped, scaled, key=lambda candidate: candidate @ point.score)
+
+
+def _line_search(point: Point, step: Array) -> tuple[Point, float] | None:
+    problem = point.problem
+    slope = step @ point.score
+    size = abs(point.loss) + point.total_weight * _eta_size(point) * (1 + np.sqrt(point.dispersion))
+    noise = 10 * float(np.finfo(problem.source.dtype).eps) * size
+    for halvings in range(MOST_HALVINGS):
+        length = 0.5**halvings
+        trial = Point(problem, problem.predictor.retract(point.params + length * step))
+        gain = point.loss - trial.loss
+        if abs(gain) < noise:
+            # The loss has run out of digits; the slopes at both ends have not.
+            gain = length * (slope + step @ trial.score) / 2
+        if gain > 1e-4 * length * slope:
+            return trial, length
+        trial.release()
+    return None

@@ -1,0 +1,217 @@
+"""The penalised likelihood and its derivatives at one value of the parameters."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mlnet._typing import Array
+from mlnet.engine.source import Cells, Source
+from mlnet.engine.sweep import Sides, margins, unit_probe
+from mlnet.families import Likelihood
+from mlnet.optimize.linear import Solution, conjugate_gradients
+from mlnet.predictor.base import BlockInverse, Information, Predictor
+from mlnet.predictor.blocks import squares, unpack
+from mlnet.predictor.factors import Factors, gram, on_cells
+
+#: A point keeps the scores and weights of its cells only while they take less than this.
+CACHE_BYTES = 2**27
+
+
+@dataclass(frozen=True, eq=False)
+class Surface:
+    """A fitted linear predictor, ready to be read on any tile."""
+
+    source: Source
+    likelihood: Likelihood
+    thin: Sides
+    coef: Array
+
+    @classmethod
+    def at(cls, source: Source, likelihood: Likelihood, factors: Factors) -> "Surface":
+        return cls(source, likelihood, factors.thin.astype(source.dtype), factors.coef)
+
+    def eta(self, cells: Cells) -> Array:
+        """The linear predictor, zero in the cells that do not count."""
+        eta = on_cells(self.thin, self.coef, cells)
+        if (offset := cells.offset) is not None:
+            eta += offset
+        return cells.blank(eta)
+
+    def residuals(self, cells: Cells) -> tuple[Array, Array]:
+        """The score and the information of each cell."""
+        score, weight, _ = self.likelihood.derivatives(cells.y, self.eta(cells))
+        return cells.weigh(score), cells.weigh(weight)
+
+    def select(self, layers: Array) -> "Surface":
+        source = self.source.select(layers)
+        return Surface(source, self.likelihood, self.thin.select(layers), self.coef)
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Minimise minus the log-likelihood plus ``ridge / 2`` times the squared interaction.
+
+    ``dispersion`` is that of a cruder model: a point with more is bad, not noisy.
+    """
+
+    source: Source
+    likelihood: Likelihood
+    predictor: Predictor
+    ridge: float = 0.0
+    dispersion: float = np.inf
+
+
+class Point:
+    """One sweep gives the loss, the score and the diagonal blocks of the information.
+
+    Attributes
+    ----------
+    loss : float
+    score : array
+        Minus the gradient of the loss.
+    dispersion : float
+        The sum of squared cell scores over the sum of their information.
+    """
+
+    def __init__(self, problem: Problem, params: Array) -> None:
+        source, predictor = problem.source, problem.predictor
+        self.problem, self.params = problem, params
+        self.factors = factors = predictor.factors(params)
+        self.surface = Surface.at(source, problem.likelihood, factors)
+        self.regressors = regressors = factors.regressors.astype(source.dtype)
+        self._cache: dict[tuple[int, ...], tuple[Array, Array]] = {}
+        self._caching = 2 * source.y.size * np.dtype(source.dtype).itemsize <= CACHE_BYTES
+
+        n_coef = len(factors.coef)
+        ones = unit_probe(source)
+        probes = [regressors, Sides(*map(squares, regressors))]
+        probes += [ones._replace(rows=ones.rows[:, :0])] * n_coef
+        (scores, self._weights, *self._coef_rows), sums = margins(source, self._evaluate, probes)
+        loss, squared_scores, coef_score, coef_information = np.split(sums, [1, 2, 2 + n_coef])
+        self._coef_information = coef_information.reshape(n_coef, n_coef)
+        self.total_weight = float(self._weights.rows[:, -1].sum())
+
+        barrier, barrier_gradient = predictor.barrier(params)
+        self.loss = float(loss[0]) + self._ridge_loss() + barrier
+        if np.isfinite(self.loss):
+            self.dispersion = min(float(squared_scores[0]) / self.total_weight, problem.dispersion)
+            self._factor_score = self._plus_ridge_score(Factors.from_margins(scores, coef_score))
+            self.score = predictor.pull(params, self._factor_score) - barrier_gradient
+
+    def _evaluate(self, cells: Cells) -> tuple[Sequence[Array], Sequence[Any]]:
+        score, weight, loss = self.problem.likelihood.derivatives(
+            cells.y, self.surface.eta(cells), with_loss=True
+        )
+        assert loss is not None
+        score, weight, loss = cells.weigh(score), cells.weigh(weight), cells.weigh(loss)
+        if self._caching:
+            self._cache[cells.tile.corner] = score, weight
+        covariates = cells.covariates
+        weighted = [weight * x for x in covariates]
+        sums = [loss.sum(), np.vdot(score, score), *(np.vdot(score, x) for x in covariates)]
+        sums += [np.vdot(first, second) for first in weighted for second in covariates]
+        return [score, weight, *weighted], sums
+
+    def residuals(self, cells: Cells) -> tuple[Array, Array]:
+        """The score and information of each cell of a by-layer tile. Callers only read them."""
+        return self._cache.get(cells.tile.corner) or self.surface.residuals(cells)
+
+    def release(self) -> None:
+        """Give up the cached cells."""
+        self._cache = {}
+
+    @cached_property
+    def information(self) -> Information:
+        rows, columns = map(unpack, self._weights)
+        if ridge := self.problem.ridge:
+            rows[:, :-1, :-1] += ridge * gram(self.factors.right)[..., None]
+            columns[:, :-1, :-1] += ridge * gram(self.factors.left)[..., None]
+        coef_rows = np.array([sums.rows[:, 0] for sums in self._coef_rows])
+        shape = (len(coef_rows), *self.factors.row.shape)
+        return Information(rows, columns, self._coef_information, coef_rows.reshape(shape))
+
+    @cached_property
+    def blocks(self) -> BlockInverse:
+        return self.problem.predictor.block_inverse(self.params, self.information)
+
+    def pull(self, sums: Sides, coef: Array) -> Array:
+        """The score in the parameters, from a cell matrix's margins against `regressors`."""
+        return self.problem.predictor.pull(self.params, Factors.from_margins(sums, coef))
+
+    @property
+    def ridge_score(self) -> Array:
+        """The ridge's part of `score`."""
+        nothing = Factors(*map(np.zeros_like, self._factor_score))
+        return self.problem.predictor.pull(self.params, self._plus_ridge_score(nothing))
+
+    def hessian_product(self, direction: Array, exact: bool) -> Array:
+        """The Hessian of the loss times a direction; its Gauss-Newton part unless ``exact``."""
+        source, predictor, ridge = self.problem.source, self.problem.predictor, self.problem.ridge
+        at, step = self.factors, predictor.push(self.params, direction)
+        tangent = at.tangent(step).astype(source.dtype)
+
+        def kernel(cells: Cells) -> tuple[Sequence[Array], Sequence[Any]]:
+            score, weight = self.residuals(cells)
+            change = on_cells(tangent, step.coef, cells)
+            change *= weight
+            return [change, score][: 1 + exact], [np.vdot(change, x) for x in cells.covariates]
+
+        probes = [self.regressors, Sides(step.left, step.right)][: 1 + exact]
+        sums, coef = margins(source, kernel, probes)
+        image = Factors.from_margins(sums[0], coef)
+        if exact:
+            image.left[:] -= sums[1].rows
+            image.right[:] -= sums[1].columns
+        if ridge:
+            image.left[:] += ridge * _ridge_product(at.left, at.right, step.left, step.right, exact)
+            image.right[:] += ridge * _ridge_product(
+                at.right, at.left, step.right, step.left, exact
+            )
+        result = predictor.pull(self.params, image)
+        if exact:
+            result -= predictor.curvature(direction, self._factor_score)
+        return result + predictor.barrier_product(self.params, direction)
+
+    def solve(
+        self, target: Array, *, exact: bool, relative: float, absolute: float = 0.0
+    ) -> Solution:
+        """Solve with the Hessian, or with its Gauss-Newton part where that is not definite."""
+        solution = conjugate_gradients(
+            lambda direction: self.hessian_product(direction, exact),
+            self.blocks.solve,
+            target,
+            relative=relative,
+            absolute=absolute,
+        )
+        if solution.definite or not exact:
+            return solution
+        fallback = self.solve(target, exact=False, relative=relative, absolute=absolute)
+        return Solution(fallback.value, definite=False)
+
+    def _ridge_loss(self) -> float:
+        if not self.problem.ridge:
+            return 0.0
+        energy = np.sum(gram(self.factors.left) * gram(self.factors.right))
+        return float(self.problem.ridge * energy / 2)
+
+    def _plus_ridge_score(self, score: Factors) -> Factors:
+        if not (ridge := self.problem.ridge):
+            return score
+        left, right = self.factors.left, self.factors.right
+        return score._replace(
+            left=score.left - ridge * gram(right) @ left,
+            right=score.right - ridge * gram(left) @ right,
+        )
+
+
+def _ridge_product(
+    own: Array, other: Array, own_step: Array, other_step: Array, exact: bool
+) -> Array:
+    """One side of the Hessian of ``|own' other|^2 / 2`` times a step."""
+    cross = gram(other, other_step)
+    if exact:
+        cross = cross + cross.swapaxes(1, 2)
+    return gram(other) @ own_step + cross @ own

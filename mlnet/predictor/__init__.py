@@ -1,0 +1,1 @@
+"""How each estimator's parameters make up the linear predictor."""

@@ -1,0 +1,90 @@
+"""All that the solver knows about a model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from math import prod
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from mlnet._typing import Array
+from mlnet.predictor.factors import Factors
+
+
+class Information(NamedTuple):
+    """Diagonal blocks of the information about `Factors`, penalty included.
+
+    Attributes
+    ----------
+    rows, columns : (T, width + 1, width + 1, n)
+        For each sender's ``(left, row)`` and each receiver's ``(right, column)``.
+    coef : (p, p)
+    coef_rows : (p, T, n)
+        Between the coefficients and the row effects.
+    """
+
+    rows: Array
+    columns: Array
+    coef: Array
+    coef_rows: Array
+
+
+class BlockInverse(Protocol):
+    """An approximate inverse of the information, built from its diagonal blocks."""
+
+    def solve(self, score: Array) -> Array:
+        """Precondition a score; the result has no part that leaves the predictor unchanged."""
+
+
+class Predictor(ABC):
+    """A smooth map from one flat parameter vector to `Factors`."""
+
+    def __init__(self, shapes: Sequence[tuple[int, ...]]) -> None:
+        self._shapes = shapes
+        self._edges = np.cumsum([0, *map(prod, shapes)]).tolist()
+
+    def split(self, flat: Array) -> list[Array]:
+        """Views of the parts of a flat vector."""
+        spans = zip(self._edges, self._edges[1:], self._shapes, strict=False)
+        return [flat[start:stop].reshape(shape) for start, stop, shape in spans]
+
+    @staticmethod
+    def join(parts: Sequence[Array]) -> Array:
+        """The inverse of `split`."""
+        return np.concatenate([part.ravel() for part in parts])
+
+    @abstractmethod
+    def factors(self, params: Array) -> Factors:
+        """The map itself."""
+
+    @abstractmethod
+    def push(self, params: Array, direction: Array) -> Factors:
+        """The Jacobian times a direction."""
+
+    @abstractmethod
+    def pull(self, params: Array, score: Factors) -> Array:
+        """The transposed Jacobian times a score."""
+
+    def curvature(self, direction: Array, score: Factors) -> Array | float:
+        """The derivative of `pull` along a direction; zero for a linear map."""
+        return 0.0
+
+    @abstractmethod
+    def block_inverse(self, params: Array, information: Information) -> BlockInverse:
+        """The preconditioner at a point."""
+
+    @abstractmethod
+    def retract(self, params: Array) -> Array:
+        """The same predictor with centred, orthonormal positions."""
+
+    @abstractmethod
+    def reach(self, params: Array, covariate_sizes: Array) -> Array:
+        """About how far a unit of each parameter moves the cells that it touches."""
+
+    def barrier(self, params: Array) -> tuple[float, Array | float]:
+        """A penalty that holds the parameters in bounds, and its gradient."""
+        return 0.0, 0.0
+
+    def barrier_product(self, params: Array, direction: Array) -> Array | float:
+        """A positive semi-definite stand-in for the barrier's Hessian, times a direction."""
+        return 0.0

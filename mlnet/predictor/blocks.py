@@ -1,0 +1,107 @@
+"""Linear algebra on many small blocks at once.
+
+The batch runs along the last axis, ``(..., d, d, n)``, so that each step is one long vector
+operation instead of ``n`` calls to LAPACK.
+"""
+
+import numpy as np
+
+from mlnet._typing import Array
+
+#: A pivot this small a share of its diagonal entry marks a direction without information.
+SINGULAR = 1e-10
+
+
+def invert(blocks: Array) -> Array:
+    """Invert positive semi-definite blocks; directions without information get zero."""
+    inverse = blocks.copy()
+    for pivot in range(blocks.shape[-2]):
+        value = inverse[..., pivot, pivot, :]
+        scale = reciprocal(value, SINGULAR * np.abs(blocks[..., pivot, pivot, :]))
+        row = inverse[..., pivot, :, :].copy()
+        scaled = row * scale[..., None, :]
+        inverse -= row[..., :, None, :] * scaled[..., None, :, :]
+        inverse[..., pivot, :, :] = inverse[..., :, pivot, :] = scaled
+        inverse[..., pivot, pivot, :] = -scale
+    return np.negative(inverse, out=inverse)
+
+
+def invert_stack(matrices: Array) -> Array:
+    """`invert` for matrices in the usual layout, ``(batch, d, d)``."""
+    return np.moveaxis(invert(np.moveaxis(matrices, 0, -1)), -1, 0)
+
+
+def apply(blocks: Array, vectors: Array) -> Array:
+    """Multiply each block with its vector, ``(..., d, n)``."""
+    return np.einsum("...abn,...bn->...an", blocks, vectors)
+
+
+def reciprocal(values: Array, floor: Array | float = 0.0) -> Array:
+    """``1 / values`` above the floor, and zero elsewhere."""
+    usable = values > np.maximum(floor, 1e-290)
+    return np.divide(1.0, values, out=np.zeros(values.shape), where=usable)
+
+
+def stack(*parts: Array) -> Array:
+    """Join ``(..., width, n)`` arrays along their width, broadcasting the leading axes."""
+    leading = np.broadcast_shapes(*(part.shape[:-2] for part in parts))
+    return np.concatenate([np.broadcast_to(p, leading + p.shape[-2:]) for p in parts], axis=-2)
+
+
+def with_ones(thin: Array) -> Array:
+    """Append the constant to ``(..., d, n)``."""
+    return stack(thin, np.ones((1, thin.shape[-1])))
+
+
+def squares(thin: Array) -> Array:
+    """The distinct products of two rows of ``(..., d, n)``, in the order of the upper triangle."""
+    width = thin.shape[-2]
+    products = [thin[..., [row], :] * thin[..., row:, :] for row in range(width)]
+    return np.concatenate(products or [thin], axis=-2)
+
+
+def unpack(packed: Array) -> Array:
+    """Symmetric blocks from sums of `squares`."""
+    width = int(np.sqrt(2 * packed.shape[-2]))
+    position = np.zeros((width, width), dtype=np.intp)
+    position[np.triu_indices(width)] = np.arange(packed.shape[-2])
+    return np.take(packed, np.maximum(position, position.T), axis=-2)
+
+
+def quadratic_form(blocks: Array) -> Array:
+    """The coefficients that, times `squares` of ``x``, give ``x' block x``."""
+    first, second = np.triu_indices(blocks.shape[-2])
+    return blocks[..., first, second, :] * np.where(first == second, 1.0, 2.0)[:, None]
+
+
+def matrix_power(matrix: Array, power: float) -> Array:
+    """A power of one symmetric positive definite matrix."""
+    values, vectors = np.linalg.eigh(matrix)
+    floor = max(SINGULAR**2 * values.max(initial=0.0), 1e-290)
+    return (vectors * np.maximum(values, floor) ** power) @ vectors.T
+
+
+class PositionBlocks:
+    """Solves with each node's information about its own position.
+
+    Moving all positions by one affine map changes nothing that other parameters cannot undo,
+    so those directions are projected out.
+
+    Parameters
+    ----------
+    information : (k, k, n)
+    basis : (k + 1, n)
+        The positions and the constant.
+    """
+
+    def __init__(self, information: Array, basis: Array) -> None:
+        self.inverse = invert(information)
+        self._basis = basis
+        size = len(information) * len(basis)
+        affine = np.tensordot(information, basis[:, None] * basis, axes=(2, 2))
+        self._affine = invert_stack(affine.transpose(0, 2, 1, 3).reshape(1, size, size))[0]
+
+    def solve(self, score: Array) -> Array:
+        along = score @ self._basis.T
+        affine = (self._affine @ along.ravel()).reshape(along.shape)
+        return apply(self.inverse, score) - affine @ self._basis

@@ -1,0 +1,100 @@
+"""The degree effects: their common level, their factor structure, and a fit of them alone."""
+
+import numpy as np
+
+from mlnet._typing import Array
+from mlnet.engine.sweep import Sides
+from mlnet.predictor.base import Information, Predictor
+from mlnet.predictor.blocks import reciprocal
+from mlnet.predictor.factors import Factors
+from mlnet.predictor.structure import Structure
+
+
+def layer_means(effects: Array, live: Array) -> Array:
+    """``(T, 1)``: the mean effect of the live nodes in each layer."""
+    total = np.sum(effects * live, axis=1, keepdims=True)
+    return total * reciprocal(live.sum(axis=1, keepdims=True))
+
+
+def share_levels(structure: Structure, live: Sides) -> Structure:
+    """Give the sender and the receiver effects of each layer the same mean."""
+    sender, receiver = map(layer_means, structure.effects, live)
+    shift = (sender - receiver) / 2
+    return structure._replace(
+        sender_effects=structure.sender_effects - shift,
+        receiver_effects=structure.receiver_effects + shift,
+    )
+
+
+def effect_factors(effects: Array, live: Array, rank: int) -> tuple[Array, Array, Array]:
+    """Approximate ``(T, n)`` effects by ``level + scores @ loadings``; return all three.
+
+    The loadings, ``(rank, n)``, are centred and orthonormal over the live nodes, with positive
+    third moments. ``live`` broadcasts to the effects.
+    """
+    live = np.broadcast_to(live, effects.shape)
+    level = layer_means(effects, live)
+    left, values, right = np.linalg.svd((effects - level) * live, full_matrices=False)
+    scale = np.copysign(np.sqrt(live.any(axis=0).sum()), np.sum(right[:rank] ** 3, axis=1))
+    return level, left[:, :rank] * values[:rank] / scale, right[:rank] * scale[:, None]
+
+
+def low_rank_effects(structure: Structure, live: Sides, rank: tuple[int, int]) -> Structure:
+    """Keep only the level and the leading factors of each side's effects."""
+    sender, receiver = (
+        level + scores @ loadings
+        for level, scores, loadings in map(effect_factors, structure.effects, live, rank)
+    )
+    return structure._replace(sender_effects=sender, receiver_effects=receiver)
+
+
+class DegreeEffects(Predictor):
+    """The row and column effects are the parameters; the rest of ``fixed`` stays as it is."""
+
+    def __init__(self, fixed: Factors) -> None:
+        super().__init__([fixed.row.shape, fixed.column.shape])
+        self._fixed = fixed
+
+    def factors(self, params: Array) -> Factors:
+        row, column = self.split(params)
+        return self._fixed._replace(row=row, column=column)
+
+    def push(self, params: Array, direction: Array) -> Factors:
+        row, column = self.split(direction)
+        return Factors(*map(np.zeros_like, self._fixed))._replace(row=row, column=column)
+
+    def pull(self, params: Array, score: Factors) -> Array:
+        return self.join([score.row, score.column])
+
+    def block_inverse(self, params: Array, information: Information) -> "EffectBlocks":
+        return EffectBlocks(self, information)
+
+    def retract(self, params: Array) -> Array:
+        return params
+
+    def reach(self, params: Array, covariate_sizes: Array) -> Array:
+        return np.ones_like(params)
+
+
+class EffectBlocks:
+    """Each effect's inverse information."""
+
+    def __init__(self, predictor: DegreeEffects, information: Information) -> None:
+        self._predictor = predictor
+        self._totals = Sides(information.rows[:, -1, -1], information.columns[:, -1, -1])
+
+    def solve(self, score: Array) -> Array:
+        return self._predictor.join(
+            effect_steps(self._totals, Sides(*self._predictor.split(score)))
+        )
+
+
+def effect_steps(totals: Sides, scores: Sides) -> Sides:
+    """Each effect's score over its weight. Both sides hold the layer's level, and share it."""
+    return Sides(
+        *(
+            score * reciprocal(total)
+            - score.sum(axis=-1, keepdims=True) * reciprocal(2 * total.sum(axis=-1, keepdims=True))
+            for total, score in zip(totals, scores, strict=True)
+        )
+    )

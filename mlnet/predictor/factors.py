@@ -1,0 +1,78 @@
+"""The form that every linear predictor takes on its way to the cells."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mlnet._typing import Array
+from mlnet.engine.source import Cells
+from mlnet.engine.sweep import Sides
+from mlnet.predictor.blocks import stack, with_ones
+
+
+class Factors(NamedTuple):
+    """``eta[t] = left[t]' right[t] + row[t] 1' + 1 column[t]' + sum_p coef[p] x[p, t]``.
+
+    A direction, or a score, in these coordinates has the same form.
+
+    Attributes
+    ----------
+    left, right : (T or 1, width, n)
+    row, column : (T, n)
+    coef : (p,)
+    """
+
+    left: Array
+    right: Array
+    row: Array
+    column: Array
+    coef: Array
+
+    @classmethod
+    def from_margins(cls, sums: Sides, coef: Array) -> "Factors":
+        """The score that a matrix of cell scores gives, from its margins against `regressors`."""
+        rows, columns = sums
+        return cls(rows[:, :-1], columns[:, :-1], rows[:, -1], columns[:, -1], coef)
+
+    @property
+    def regressors(self) -> Sides:
+        """What multiplies a receiver's own parameters, and what multiplies a sender's."""
+        return Sides(with_ones(self.left), with_ones(self.right))
+
+    @property
+    def thin(self) -> Sides:
+        """Two thin arrays whose product is the predictor without its covariates."""
+        return with_effects(self.left, self.right, self.row, self.column)
+
+    def tangent(self, direction: "Factors") -> Sides:
+        """Like `thin`, for the first-order change of the predictor along a direction."""
+        left, right = stack(direction.left, self.left), stack(self.right, direction.right)
+        return with_effects(left, right, direction.row, direction.column)
+
+    def largest_interaction(self) -> float:
+        """The largest root mean square of ``left' right`` over any one row or column."""
+        squares = [
+            np.sum(own * (gram(other) @ own), axis=1).max() / other.shape[-1]
+            for own, other in ((self.left, self.right), (self.right, self.left))
+        ]
+        return float(np.sqrt(max(squares)))
+
+
+def with_effects(left: Array, right: Array, row: Array, column: Array) -> Sides:
+    """Fold row and column effects into the product ``left' right``."""
+    return Sides(
+        with_ones(stack(left, row[..., None, :])), stack(with_ones(right), column[..., None, :])
+    )
+
+
+def gram(first: Array, second: Array | None = None) -> Array:
+    """Inner products over the nodes, layer by layer."""
+    return first @ (first if second is None else second).swapaxes(-1, -2)
+
+
+def on_cells(thin: Sides, coef: Array, cells: Cells) -> Array:
+    """Evaluate thin factors and covariates on a tile."""
+    values = thin.product(cells.tile)
+    for weight, covariate in zip(coef, cells.covariates, strict=True):
+        values += float(weight) * covariate
+    return values

@@ -1,0 +1,66 @@
+"""Where the structure changed most."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from mlnet.predictor.blocks import invert_stack
+from mlnet.results.constraints import Restriction
+from mlnet.results.hypothesis import WaldTest
+
+if TYPE_CHECKING:
+    from mlnet.results.lsm import LSMResults
+
+#: How many pairs of layers, screened as if layers were independent, get the exact test.
+SHORTLIST = 8
+#: Among more unordered layers than this, only those furthest from the mean are paired up.
+MOST_PAIRED = 100
+
+
+class Change(NamedTuple):
+    """Two layers by position, their test, and the size of their difference over their mean."""
+
+    first: int
+    second: int
+    test: WaldTest
+    size: float
+
+
+def largest_changes(results: "LSMResults") -> tuple[list[Change], int]:
+    """The pairs of layers that differ most, and the number of pairs they were picked from.
+
+    Ordered layers are paired with their neighbours, and others with each other.
+    """
+    layout, sequence = results.layout, results.model.network.sequence
+    matrices, live = results.connection, results.sample.layers
+    if not len(layout.entries) or live.sum() < 2:
+        return [], 0
+    entries = matrices.reshape(len(matrices), -1)[:, layout.entries]
+    if sequence is not None:
+        sequence = sequence[live[sequence]]
+        first, second = sequence[:-1], sequence[1:]
+        n_pairs = len(first)
+    else:
+        layers = np.flatnonzero(live)
+        n_pairs = len(layers) * (len(layers) - 1) // 2
+        distance = np.linalg.norm(entries[layers] - entries[layers].mean(axis=0), axis=1)
+        layers = np.sort(layers[np.argsort(-distance)[:MOST_PAIRED]])
+        first, second = (layers[index] for index in np.triu_indices(len(layers), 1))
+
+    blocks = results.covariance.direct[:, layout.entries][:, :, layout.entries]
+    difference = entries[first] - entries[second]
+    precision = invert_stack(blocks[first] + blocks[second])
+    screen = np.einsum("pa,pab,pb->p", difference, precision, difference)
+    changes = []
+    for pair in np.argsort(-screen)[:SHORTLIST]:
+        a, b = int(first[pair]), int(second[pair])
+        identity = np.eye(len(layout.entries))
+        restriction = Restriction(
+            np.concatenate([layout.of_layer(a), layout.of_layer(b)]),
+            np.hstack([identity, -identity]),
+            np.zeros(len(identity)),
+            f"L[{layout.layers[a]}] = L[{layout.layers[b]}]",
+        )
+        norms = [np.linalg.norm(m) for m in (matrices[a] - matrices[b], matrices[a] + matrices[b])]
+        changes.append(Change(a, b, results.wald_test(restriction), float(2 * norms[0] / norms[1])))
+    return sorted(changes, key=lambda change: (change.test.pvalue, -change.test.statistic)), n_pairs

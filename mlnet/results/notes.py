@@ -1,0 +1,73 @@
+"""What a reader of the results has to be told, in words."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from mlnet._typing import Array
+from mlnet.data.labels import as_text
+
+if TYPE_CHECKING:
+    from mlnet.results.lsm import LSMResults
+
+#: Axes whose angle has a larger standard error than this, in radians, are not told apart.
+LOOSE_ANGLE = 0.2
+
+
+def convergence(results: "LSMResults") -> str:
+    if results.converged:
+        return ""
+    return (
+        f"The fit did NOT converge in {results.iterations} Newton steps, so its estimates and tests "
+        "are unreliable. Raise maxiter or penalty, or lower the rank."
+    )
+
+
+def unestimated(results: "LSMResults") -> str:
+    model, sample = results.model, results.sample
+    if not any(model.rank):
+        return ""
+    roles = ("sender position", "receiver position") if model.directed else ("position",)
+    parts = [
+        f"the {role} of {_listed(model.nodes, ~live)}"
+        for role, live in zip(roles, sample.nodes, strict=False)
+        if not live.all()
+    ]
+    if not sample.layers.all():
+        parts.append(f"the matrix of layer {_listed(model.layers, ~sample.layers)}")
+    return f"NaN for lack of usable cells: {'; '.join(parts)}." if parts else ""
+
+
+def set_aside(results: "LSMResults") -> str:
+    parts = ["the diagonal"] * (not results.sample.source.self_loops)
+    if missing := results.model.network.n_missing:
+        parts.append(f"{missing:,} missing cells")
+    if results.n_set_aside:
+        parts.append(
+            f"{results.n_set_aside:,} cells of nodes with no edge (or every edge) in a layer, "
+            "whose degree effect is infinite"
+        )
+    note = f"Set aside: {'; '.join(parts) or 'nothing'}."
+    n_absent, meaning = results.model.absent
+    return note + f" {n_absent:,} cells without a row were taken as {meaning}." * bool(n_absent)
+
+
+def penalty(results: "LSMResults") -> str:
+    if not results.penalty:
+        return ""
+    return f"A ridge penalty of {results.penalty:g} on the interaction keeps the estimates finite."
+
+
+def loose_axes(results: "LSMResults") -> str:
+    if not np.any(results.covariance.angle_bse > LOOSE_ANGLE):
+        return ""
+    return (
+        "Two dimensions are nearly equal in strength, so single entries and positions mean "
+        "little. Tests of whole matrices are not affected."
+    )
+
+
+def _listed(labels: pd.Index, marked: Array, most: int = 10) -> str:
+    names = as_text(labels[marked])
+    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)

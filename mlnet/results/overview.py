@@ -1,0 +1,117 @@
+"""Choose what the summary shows."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from mlnet.report.summary import Summary, Table
+from mlnet.results import notes
+from mlnet.results.changes import Change, largest_changes
+
+if TYPE_CHECKING:
+    from mlnet.results.lsm import LSMResults
+
+MOST_ROWS = 20
+MOST_CHANGES = 3
+
+
+def summarize(results: "LSMResults", alpha: float) -> Summary:
+    """A report whose length does not grow with the number of layers."""
+    layout = results.layout
+    changes, n_pairs = largest_changes(results)
+    tables = [_header(results)]
+    remarks = [notes.convergence(results)]
+
+    covariates = np.arange(len(layout.covariates))
+    layers = np.flatnonzero(results.sample.layers)
+    if changes and len(layers) * len(layout.entries) > MOST_ROWS:
+        layers = np.array(changes[0][:2])
+    entries = np.concatenate([layout.of_layer(layer) for layer in layers])
+    shown = np.concatenate([covariates[:MOST_ROWS], entries[:MOST_ROWS]])
+    if len(shown):
+        tables.append(_estimates(results, shown, alpha))
+    if len(shown) < len(layout.names):
+        remarks.append(f"{len(shown)} of {len(layout.names):,} parameters are shown; see params.")
+
+    if changes:
+        tables.append(_changes(results, changes[:MOST_CHANGES], n_pairs))
+        remarks.append(
+            "Each change tests that two connection matrices are exactly equal. Size is the norm "
+            f"of their difference over that of their mean; adj. P is Bonferroni's, for {n_pairs:,}."
+        )
+    explained = (notes.set_aside, notes.unestimated, notes.penalty, notes.loose_axes)
+    remarks += [note(results) for note in explained]
+    return Summary(tables, [remark for remark in remarks if remark])
+
+
+def _header(results: "LSMResults") -> Table:
+    model, network = results.model, results.model.network
+    order = np.arange(len(model.layers)) if network.sequence is None else network.sequence
+    first, last = (results.layout.layers[layer] for layer in order[[0, -1]])
+    covariance = results.cov_type + ", corrected" * results.covariance.grouping.corrected
+    left = {
+        "Dep. Variable": model.endog_names,
+        "Family": f"{type(model.family).__name__} ({type(model.family.link).__name__})",
+        "Method": results.method,
+        "Network": "directed" if model.directed else "undirected",
+        "Rank": _ranks(model.rank),
+        "Degree effects": f"rank {_ranks(model.degree_rank)}" if model.degree_rank else "free",
+        "Bias correction": "yes" if results.estimate.corrected else "no",
+        "Covariance Type": covariance,
+        "Converged": f"{'yes' if results.converged else 'NO'}, {results.iterations} steps",
+    }
+    right = {
+        "No. Nodes": f"{len(model.nodes):,}",
+        "No. Layers": f"{len(model.layers):,}" + " (unordered)" * (not model.ordered),
+        "First layer": first,
+        "Last layer": last,
+        "No. Observations": f"{results.nobs:,}",
+        "Df Model": f"{results.df_model:,}",
+        "Log-Likelihood": f"{results.llf:.7g}",
+        "Deviance": f"{results.deviance:.7g}",
+        "Scale": f"{results.scale:.5g}",
+    }
+    rows = [[f"{a}:", left[a], f"{b}:", right[b]] for a, b in zip(left, right, strict=True)]
+    return Table(rows, title="Multilayer Latent Space Model Results", align="lrlr")
+
+
+def _ranks(pair: tuple[int, int]) -> str:
+    return str(pair[0] if pair[0] == pair[1] else pair)
+
+
+def _estimates(results: "LSMResults", shown: np.ndarray, alpha: float) -> Table:
+    interval = results.conf_int(alpha)
+    rows = [
+        [
+            results.layout.names[row],
+            _number(results.params.iloc[row], 4),
+            _number(results.bse.iloc[row], 4),
+            _number(results.tvalues.iloc[row], 3),
+            f"{results.pvalues.iloc[row]:.3f}",
+            *(_number(limit, 3) for limit in interval.iloc[row]),
+        ]
+        for row in shown
+    ]
+    header = ["", "coef", "std err", "z", "P>|z|", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
+    return Table(rows, header)
+
+
+def _changes(results: "LSMResults", changes: list[Change], n_pairs: int) -> Table:
+    labels = results.layout.layers
+    link = "to" if results.model.ordered else "vs"
+    rows = [
+        [
+            f"{labels[first]} {link} {labels[second]}",
+            f"{size:.1%}",
+            _number(test.statistic, 2),
+            str(test.df),
+            f"{test.pvalue:.3f}",
+            f"{min(1.0, n_pairs * test.pvalue):.3f}",
+        ]
+        for first, second, test, size in changes
+    ]
+    return Table(rows, ["Largest changes", "size", "Wald", "df", "P", "adj. P"])
+
+
+def _number(value: float, digits: int) -> str:
+    return f"{value:.{digits}f}" if value == 0 or 1e-3 <= abs(value) < 1e6 else f"{value:.2e}"
