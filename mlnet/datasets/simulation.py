@@ -1,53 +1,19 @@
 """Networks drawn from the model, with the truth beside them."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from mlnet._typing import Array
+from mlnet.datasets.truth import Noise, Simulation, Truth, mirrored
 from mlnet.engine.sweep import Sides
-from mlnet.families import Binomial, Family, Gaussian, Likelihood, Poisson, likelihood_for
+from mlnet.families import Binomial, Family, Gaussian, Poisson, likelihood_for
 from mlnet.inference.normalize import normalize
 from mlnet.models.options import check_ranks, rank_pair, whole_number
 from mlnet.predictor.effects import share_levels
 from mlnet.predictor.structure import Structure
-from mlnet.results.names import Layout, dimensions
 
 _STRENGTH = {Gaussian: 1.0, Poisson: 0.35, Binomial: 0.7}
-
-
-@dataclass(frozen=True, eq=False)
-class Simulation:
-    """A simulated network. The truth has the names and the normalisation of the results.
-
-    Attributes
-    ----------
-    endog : (T, n, n) array
-        Integers unless the family is Gaussian or cells are missing. The diagonal is zero.
-    exog : dict of name to array
-    """
-
-    endog: Array
-    exog: dict[str, Array]
-    family: Family
-    directed: bool
-    params: pd.Series
-    connection: Array
-    sender_positions: pd.DataFrame
-    receiver_positions: pd.DataFrame
-    sender_effects: pd.DataFrame
-    receiver_effects: pd.DataFrame
-
-    def to_frame(self) -> pd.DataFrame:
-        """One row per cell off the diagonal: ``sender``, ``receiver``, ``layer``, ``y``, ``x1``..."""
-        off_diagonal = ~np.eye(self.endog.shape[1], dtype=bool)
-        cells = layer, sender, receiver = np.nonzero(
-            np.broadcast_to(off_diagonal, self.endog.shape)
-        )
-        columns = {"sender": sender, "receiver": receiver, "layer": layer, "y": self.endog[cells]}
-        return pd.DataFrame(columns | {name: x[cells] for name, x in self.exog.items()})
 
 
 def simulate(
@@ -63,7 +29,8 @@ def simulate(
     level: float = 0.0,
     coef: Any = (),
     directed: bool = True,
-    missing: float = 0.0,
+    missing: float | Array = 0.0,
+    noise: Noise | None = None,
     rng: Any = None,
 ) -> Simulation:
     """Draw a network of ``n`` nodes and ``T`` layers from the model.
@@ -85,8 +52,10 @@ def simulate(
     coef : sequence of float
         One coefficient for each covariate ``x1, x2, ...``. The covariates correlate with the
         positions and persist across layers.
-    missing : float
-        The share of cells that are missing at random.
+    missing : float or boolean array
+        The share of cells that are missing at random, or a mask that broadcasts to ``(T, n, n)``.
+    noise : function, optional
+        ``noise(mean, rng)`` draws the response from its ``(T, n, n)`` means, in the family's place.
     rng : seed or Generator
 
     Examples
@@ -97,9 +66,9 @@ def simulate(
     """
     rng = np.random.default_rng(rng)
     family = Gaussian() if family is None else family
-    likelihood = likelihood_for(family)
+    likelihood_for(family)
     n, T = whole_number(n, "n", 3), whole_number(T, "T", 1)
-    if not (0 <= missing < 1 and abs(degree_correlation) < 1):
+    if not ((np.ndim(missing) or 0 <= missing < 1) and abs(degree_correlation) < 1):
         raise ValueError("missing must lie in [0, 1), and degree_correlation in (-1, 1)")
     size = _STRENGTH[type(family)] if strength is None else strength
     if connection is None:
@@ -123,20 +92,9 @@ def simulate(
     truth = share_levels(truth, Sides(*np.ones((2, T, n), dtype=bool)))
 
     exog = {f"x{p + 1}": _covariate(truth, directed, rng) for p in range(len(truth.coef))}
-    return Simulation(
-        _draw(truth, list(exog.values()), likelihood, directed, missing, rng),
-        exog,
-        family,
-        directed,
-        Layout(list(exog), pd.RangeIndex(T), ranks, not directed).series(
-            truth.coef, truth.connection
-        ),
-        truth.connection,
-        pd.DataFrame(truth.sender.T, columns=dimensions(ranks[0])),
-        pd.DataFrame(truth.receiver.T, columns=dimensions(ranks[1])),
-        pd.DataFrame(truth.sender_effects),
-        pd.DataFrame(truth.receiver_effects),
-    )
+    return Truth(
+        truth, family, degree_ranks, directed, exog=exog, missing=missing, noise=noise
+    ).draw(rng)
 
 
 def _default_connection(n_layers: int, rank: tuple[int, int], rng: np.random.Generator) -> Array:
@@ -167,33 +125,4 @@ def _covariate(truth: Structure, directed: bool, rng: np.random.Generator) -> Ar
     n_layers, n_nodes = truth.sender_effects.shape
     lasting = rng.standard_normal((n_nodes, n_nodes)) + truth.sender[:1].T @ truth.receiver[:1]
     values = (lasting + rng.standard_normal((n_layers, n_nodes, n_nodes))) / np.sqrt(3)
-    return values if directed else _mirrored(values)
-
-
-def _mirrored(values: Array) -> Array:
-    return np.where(np.tri(values.shape[-1], dtype=bool), values, values.swapaxes(-1, -2))
-
-
-def _draw(
-    truth: Structure,
-    covariates: list[Array],
-    likelihood: Likelihood,
-    directed: bool,
-    missing: float,
-    rng: np.random.Generator,
-) -> Array:
-    """Draw layer by layer, so that only the result is as large as the network."""
-    left, right = truth.factors.thin
-    endog = np.empty(0)
-    for t in range(len(left)):
-        eta = left[t].T @ right[t]
-        for weight, x in zip(truth.coef, covariates, strict=True):
-            eta += weight * x[t]
-        layer = likelihood.sample(likelihood.mean(eta), 1.0, rng)
-        if missing:
-            layer = np.where(rng.random(layer.shape) < missing, np.nan, layer)
-        np.fill_diagonal(layer, 0)
-        if t == 0:
-            endog = np.empty((len(left), *layer.shape), layer.dtype)
-        endog[t] = layer if directed else _mirrored(layer)
-    return endog
+    return values if directed else mirrored(values)

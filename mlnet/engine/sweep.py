@@ -55,6 +55,15 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
+@cache
+def _workers(count: int, process: int) -> ThreadPoolExecutor:
+    """One pool for each size, and for each process, since threads do not survive a fork."""
+    # Once it has freed a block this large, glibc keeps the tiles' temporaries for reuse instead of
+    # returning them to the system each time, which would cost a quarter of a fit in page faults.
+    np.empty(2**25 - 2**16, dtype=np.uint8)
+    return ThreadPoolExecutor(count, thread_name_prefix="mlnet")
+
+
 def sweep(
     source: Source, kernel: Callable[[Cells], Result], tiles: Sequence[Tile] | None = None
 ) -> Iterator[tuple[Tile, Result]]:
@@ -66,11 +75,12 @@ def sweep(
         with np.errstate(over="ignore", invalid="ignore"):
             return tile, kernel(Cells(source, tile))
 
+    workers = _workers(source.n_jobs, os.getpid())
     if min(source.n_jobs, len(tiles)) == 1:
         yield from map(run, tiles)
         return
-    with serial_blas(), ThreadPoolExecutor(source.n_jobs) as pool:
-        yield from pool.map(run, tiles)
+    with serial_blas():
+        yield from workers.map(run, tiles)
 
 
 def margins(

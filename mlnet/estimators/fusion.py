@@ -8,6 +8,7 @@ import numpy as np
 from mlnet._typing import Array
 from mlnet.engine.source import Cells
 from mlnet.engine.sweep import Sides, margins, unit_probe
+from mlnet.errors import Refusal
 from mlnet.estimators.counting import count_parameters
 from mlnet.estimators.penalty import Settings, maximize_bounded
 from mlnet.estimators.separation import Sample
@@ -125,13 +126,13 @@ def _check_dense_enough(
         live, counts = sample.live[side], sample.counts[side]
         events = np.minimum.reduce([counts, *(sums.first()[side] for sums in off_limit)])[live]
         if (typical := np.median(events)) < EVENTS_PER_PARAMETER * width:
-            raise ValueError(
+            raise Refusal(
                 f"the data are too sparse for fusion, which fits {width} parameters to each "
                 f"{role} in each layer: the typical one has {typical:g} informative cells and "
                 f"needs {EVENTS_PER_PARAMETER * width}; {WAY_OUT}"
             )
         if (fewest := counts[live].min()) < 2 * width:
-            raise ValueError(
+            raise Refusal(
                 f"the data are too sparse for fusion, which fits {width} parameters to each "
                 f"{role} in each layer: one has only {fewest:g} observed cells; {WAY_OUT}"
             )

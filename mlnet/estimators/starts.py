@@ -70,7 +70,7 @@ def spectral_start(
     bases = random_positions(sample, max(rank) + SPARE_DIRECTIONS, rng)
     for _ in range(MOST_POWER_STEPS):
         previous, products = bases, multiply(*bases)
-        bases = Sides(*(_leading_rows(side, len(bases.rows)) for side in products))
+        bases = Sides(*map(_leading_rows, products, previous))
         overlaps = [
             np.sum((new[:k] @ old.T) ** 2) - k
             for new, old, k in zip(bases, previous, rank, strict=True)
@@ -112,12 +112,12 @@ def random_positions(sample: Sample, count: int, rng: np.random.Generator) -> Si
     )
 
 
-def _leading_rows(products: Array, count: int) -> Array:
-    """An orthonormal basis of the leading row space of ``(T, width, n)``."""
+def _leading_rows(products: Array, basis: Array) -> Array:
+    """Turn an orthonormal basis towards the leading row space of ``(T, width, n)``."""
     stacked = products.reshape(-1, products.shape[-1])
-    if len(stacked) >= stacked.shape[1]:
-        return leading_directions(stacked.T, count)
-    return np.linalg.qr(stacked.T @ leading_directions(stacked, count).T)[0].T
+    for _ in range(4):
+        basis = np.linalg.qr(stacked.T @ (stacked @ basis.T))[0].T
+    return leading_directions(basis @ stacked.T, len(basis)) @ basis
 
 
 def _pearson(point: Point, cells: Cells) -> Array:

@@ -1,19 +1,10 @@
 """What estimation and inference need to know about an edge distribution."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
 
 import numpy as np
 
 from mlnet._typing import Array
-
-
-class Derivatives(NamedTuple):
-    """Per-cell terms of the likelihood at unit scale, each a fresh array."""
-
-    score: Array
-    weight: Array
-    loss: Array | None
 
 
 class Likelihood(ABC):
@@ -46,8 +37,12 @@ class Likelihood(ABC):
         """The link."""
 
     @abstractmethod
-    def derivatives(self, y: Array, eta: Array, with_loss: bool = False) -> Derivatives:
-        """The score, the information and, if asked, minus the log-likelihood up to a constant."""
+    def derivatives(self, y: Array, eta: Array) -> tuple[Array, Array]:
+        """The score and the information at unit scale, as fresh arrays."""
+
+    @abstractmethod
+    def loss(self, y: Array, eta: Array) -> Array:
+        """Minus the log-likelihood at unit scale, up to terms in ``y`` alone."""
 
     @abstractmethod
     def weight_slope(self, eta: Array) -> Array | float:

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special
 
 from mlnet._typing import Array
-from mlnet.families.base import Derivatives, Likelihood
+from mlnet.families.base import Likelihood
 
 
 class GaussianIdentity(Likelihood):
@@ -22,9 +22,11 @@ class GaussianIdentity(Likelihood):
     def link(self, mean: Array) -> Array:
         return mean.copy()
 
-    def derivatives(self, y: Array, eta: Array, with_loss: bool = False) -> Derivatives:
-        score = y - eta
-        return Derivatives(score, np.ones_like(eta), 0.5 * score * score if with_loss else None)
+    def derivatives(self, y: Array, eta: Array) -> tuple[Array, Array]:
+        return y - eta, np.ones_like(eta)
+
+    def loss(self, y: Array, eta: Array) -> Array:
+        return 0.5 * np.square(y - eta)
 
     def weight_slope(self, eta: Array) -> float:
         return 0.0
@@ -55,13 +57,12 @@ class PoissonLog(Likelihood):
     def link(self, mean: Array) -> Array:
         return np.log(mean)
 
-    def derivatives(self, y: Array, eta: Array, with_loss: bool = False) -> Derivatives:
+    def derivatives(self, y: Array, eta: Array) -> tuple[Array, Array]:
         mean = np.exp(eta)
-        loss = None
-        if with_loss:
-            loss = y * eta
-            np.subtract(mean, loss, out=loss)
-        return Derivatives(y - mean, mean, loss)
+        return y - mean, mean
+
+    def loss(self, y: Array, eta: Array) -> Array:
+        return np.exp(eta) - y * eta
 
     def weight_slope(self, eta: Array) -> float:
         return 1.0
@@ -92,29 +93,26 @@ class Logit(Likelihood):
     def link(self, mean: Array) -> Array:
         return special.logit(mean)
 
-    def derivatives(self, y: Array, eta: Array, with_loss: bool = False) -> Derivatives:
-        # One exponential serves all three terms, and no probability is subtracted from one.
-        against = _odds_against(eta)
-        total = against + 1
-        success = 1 / total
-        failure = np.multiply(against, success, out=against)
-        absent = 1 - y
-        score = y * failure
-        score -= absent * success
-        loss = None
-        if with_loss:
-            loss = np.log(total, out=total)
-            loss += np.multiply(absent, eta, out=absent)
-            # Restores the linear tail that the cap on the odds cuts off.
-            if eta.min() < -(cap := _largest_exponent(eta)):
-                loss -= np.minimum(eta + cap, 0)
-        return Derivatives(score, np.multiply(success, failure, out=success), loss)
+    def derivatives(self, y: Array, eta: Array) -> tuple[Array, Array]:
+        # One exponential gives both probabilities, and neither is subtracted from one.
+        success = _odds(eta)
+        failure = success + 1
+        np.divide(1, failure, out=failure)
+        success *= failure
+        score = y - 1
+        score *= success
+        score += y * failure
+        return score, np.multiply(success, failure, out=success)
+
+    def loss(self, y: Array, eta: Array) -> Array:
+        against = (1 - 2 * y) * eta
+        return np.maximum(against, 0) + np.log1p(np.exp(-np.abs(against)))
 
     def weight_slope(self, eta: Array) -> Array:
-        return 1 - 2 / (1 + _odds_against(eta))
+        return 2 / (1 + _odds(eta)) - 1
 
     def deviance(self, y: Array, eta: Array) -> Array:
-        return 2 * np.logaddexp(0, (1 - 2 * y) * eta)
+        return 2 * self.loss(y, eta)
 
     def saturated_loglike(self, y: Array, scale: float) -> Array:
         return np.zeros(y.shape)
@@ -123,12 +121,7 @@ class Logit(Likelihood):
         return (rng.random(mean.shape) < mean).astype(np.uint8)
 
 
-def _largest_exponent(eta: Array) -> float:
-    return 80.0 if eta.dtype == np.float32 else 700.0
-
-
-def _odds_against(eta: Array) -> Array:
-    exponent = np.negative(eta)
-    if exponent.max() > (cap := _largest_exponent(eta)):
-        np.minimum(exponent, cap, out=exponent)
-    return np.exp(exponent, out=exponent)
+def _odds(eta: Array) -> Array:
+    """``exp(eta)``, kept finite."""
+    cap = 80.0 if eta.dtype == np.float32 else 700.0
+    return np.exp(np.minimum(eta, cap) if eta.max() > cap else eta)

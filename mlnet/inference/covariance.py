@@ -83,7 +83,7 @@ class _PairBlock:
 
     def _scores(self, cells: Cells) -> Array:
         surface, share = self._influence.surface, self._influence.leverage
-        score, weight, _ = surface.likelihood.derivatives(cells.y, surface.eta(cells))
+        score, weight = surface.likelihood.derivatives(cells.y, surface.eta(cells))
         if self._grouping.cov_type == "nonrobust":
             score = np.sqrt(self._grouping.scale * weight)
         elif self._grouping.corrected:

@@ -6,27 +6,20 @@ import numpy as np
 
 from mlnet._typing import Array
 from mlnet.engine.source import Cells
-from mlnet.engine.sweep import Sides, margins, sweep
+from mlnet.engine.sweep import Sides, sweep
 from mlnet.optimize.point import Surface
 from mlnet.predictor.factors import on_cells
 
 
 def deviance(surface: Surface) -> float:
     """The sum of the unit deviances."""
-
-    def kernel(cells: Cells) -> tuple[Sequence[Array], Sequence[float]]:
-        return (), [cells.weigh(surface.likelihood.deviance(cells.y, surface.eta(cells))).sum()]
-
-    return float(margins(surface.source, kernel)[1][0]) / surface.source.cells_per_observation
+    return surface.total(surface.likelihood.deviance) / surface.source.cells_per_observation
 
 
 def saturated_loglike(surface: Surface, scale: float) -> float:
     """The log-likelihood of a model that fits every cell exactly."""
-
-    def kernel(cells: Cells) -> tuple[Sequence[Array], Sequence[float]]:
-        return (), [cells.weigh(surface.likelihood.saturated_loglike(cells.y, scale)).sum()]
-
-    return float(margins(surface.source, kernel)[1][0]) / surface.source.cells_per_observation
+    total = surface.total(lambda y, eta: surface.likelihood.saturated_loglike(y, scale))
+    return total / surface.source.cells_per_observation
 
 
 def predict(surface: Surface, unknown: Sequence[Array], limits: Sides, mean: bool) -> Array:

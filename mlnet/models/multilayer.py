@@ -16,6 +16,7 @@ from mlnet.data.formula import column, evaluate
 from mlnet.data.network import build_network
 from mlnet.data.table import Placement
 from mlnet.engine.sweep import serial_blas
+from mlnet.errors import Refusal
 from mlnet.estimators.counting import count_parameters
 from mlnet.estimators.covariates import CovariateError
 from mlnet.estimators.penalty import Settings
@@ -257,7 +258,7 @@ class MultilayerLSM:
                 )
             except CovariateError as error:
                 names = ", ".join(list(self.exog)[index] for index in error.indices)
-                raise ValueError(error.template.format(names)) from None
+                raise Refusal(error.template.format(names)) from None
             results = LSMResults(self, sample, estimate, method, *covariance)
         if note := notes.convergence(results):
             warnings.warn(note, ConvergenceWarning, stacklevel=2)
@@ -267,7 +268,7 @@ class MultilayerLSM:
 
     def _check_sample(self, sample: Sample) -> None:
         if not sample.layers.any():
-            raise ValueError(
+            raise Refusal(
                 "nothing is left to fit: every sender or receiver has the same extreme response "
                 "(all 0, or all 1) throughout each layer"
             )
@@ -281,7 +282,7 @@ class MultilayerLSM:
         )
         n_params = count_parameters(sample, self.rank, self.degree_rank)
         if n_params >= sample.nobs:
-            raise ValueError(
+            raise Refusal(
                 f"rank={self.rank} is more than the data allow: the model has {n_params:,} "
                 f"parameters and only {sample.nobs:,} usable cells"
             )

@@ -44,7 +44,7 @@ class Maximum(NamedTuple):
 def maximize(problem: Problem, start: Array, stopping: Stopping, bound: float = np.inf) -> Maximum:
     """Maximise the penalised likelihood, giving up once the interaction exceeds ``bound``."""
     point = Point(problem, problem.predictor.retract(start))
-    if not np.isfinite(point.loss):
+    if not point.finite:
         raise ValueError(
             "the likelihood overflows at the starting values; check the scale of the offset"
         )
@@ -115,17 +115,23 @@ def _shorten(point: Point, step: Array) -> Array:
 
 def _line_search(point: Point, step: Array) -> tuple[Point, float] | None:
     problem = point.problem
-    slope = step @ point.score
-    size = abs(point.loss) + point.total_weight * _eta_size(point) * (1 + np.sqrt(point.dispersion))
-    noise = 10 * float(np.finfo(problem.source.dtype).eps) * size
     for halvings in range(MOST_HALVINGS):
         length = 0.5**halvings
         trial = Point(problem, problem.predictor.retract(point.params + length * step))
-        gain = point.loss - trial.loss
-        if abs(gain) < noise:
-            # The loss has run out of digits; the slopes at both ends have not.
-            gain = length * (slope + step @ trial.score) / 2
-        if gain > 1e-4 * length * slope:
+        if trial.finite and _improves(point, trial, length * step):
             return trial, length
         trial.release()
     return None
+
+
+def _improves(point: Point, trial: Point, step: Array) -> bool:
+    slope, final_slope = step @ point.score, step @ trial.score
+    if abs(final_slope) < 0.3 * slope:
+        # The step ended close to where the quadratic model put the bottom.
+        return True
+    size = abs(point.loss) + point.total_weight * _eta_size(point) * (1 + np.sqrt(point.dispersion))
+    gain = point.loss - trial.loss
+    if abs(gain) < 10 * float(np.finfo(point.problem.source.dtype).eps) * size:
+        # The loss has run out of digits; the slopes at both ends have not.
+        gain = (slope + final_slope) / 2
+    return bool(gain > 1e-4 * slope)

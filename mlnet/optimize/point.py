@@ -1,6 +1,6 @@
 """The penalised likelihood and its derivatives at one value of the parameters."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,7 +9,7 @@ import numpy as np
 
 from mlnet._typing import Array
 from mlnet.engine.source import Cells, Source
-from mlnet.engine.sweep import Sides, margins, unit_probe
+from mlnet.engine.sweep import Sides, margins, sweep, unit_probe
 from mlnet.families import Likelihood
 from mlnet.optimize.linear import Solution, conjugate_gradients
 from mlnet.predictor.base import BlockInverse, Information, Predictor
@@ -42,8 +42,16 @@ class Surface:
 
     def residuals(self, cells: Cells) -> tuple[Array, Array]:
         """The score and the information of each cell."""
-        score, weight, _ = self.likelihood.derivatives(cells.y, self.eta(cells))
+        score, weight = self.likelihood.derivatives(cells.y, self.eta(cells))
         return cells.weigh(score), cells.weigh(weight)
+
+    def total(self, term: Callable[[Array, Array], Array]) -> float:
+        """The weighted sum over cells of a function of the response and the predictor."""
+
+        def kernel(cells: Cells) -> float:
+            return float(cells.weigh(term(cells.y, self.eta(cells))).sum())
+
+        return sum(part for _, part in sweep(self.source, kernel))
 
     def select(self, layers: Array) -> "Surface":
         source = self.source.select(layers)
@@ -65,11 +73,12 @@ class Problem:
 
 
 class Point:
-    """One sweep gives the loss, the score and the diagonal blocks of the information.
+    """One sweep gives the score and the diagonal blocks of the information.
 
     Attributes
     ----------
-    loss : float
+    finite : bool
+        False if the predictor overflowed; nothing else is then defined.
     score : array
         Minus the gradient of the loss.
     dispersion : float
@@ -90,30 +99,32 @@ class Point:
         probes = [regressors, Sides(*map(squares, regressors))]
         probes += [ones._replace(rows=ones.rows[:, :0])] * n_coef
         (scores, self._weights, *self._coef_rows), sums = margins(source, self._evaluate, probes)
-        loss, squared_scores, coef_score, coef_information = np.split(sums, [1, 2, 2 + n_coef])
+        squared_scores, coef_score, coef_information = np.split(sums, [1, 1 + n_coef])
         self._coef_information = coef_information.reshape(n_coef, n_coef)
-        self.total_weight = float(self._weights.rows[:, -1].sum())
-
-        barrier, barrier_gradient = predictor.barrier(params)
-        self.loss = float(loss[0]) + self._ridge_loss() + barrier
-        if np.isfinite(self.loss):
+        self.finite = bool(np.isfinite(sums).all() and np.isfinite(self._weights.rows).all())
+        if self.finite:
+            self.total_weight = float(self._weights.rows[:, -1].sum())
             self.dispersion = min(float(squared_scores[0]) / self.total_weight, problem.dispersion)
             self._factor_score = self._plus_ridge_score(Factors.from_margins(scores, coef_score))
-            self.score = predictor.pull(params, self._factor_score) - barrier_gradient
+            self.score = predictor.pull(params, self._factor_score) - predictor.barrier(params)[1]
 
     def _evaluate(self, cells: Cells) -> tuple[Sequence[Array], Sequence[Any]]:
-        score, weight, loss = self.problem.likelihood.derivatives(
-            cells.y, self.surface.eta(cells), with_loss=True
-        )
-        assert loss is not None
-        score, weight, loss = cells.weigh(score), cells.weigh(weight), cells.weigh(loss)
+        score, weight = self.surface.residuals(cells)
         if self._caching:
             self._cache[cells.tile.corner] = score, weight
         covariates = cells.covariates
         weighted = [weight * x for x in covariates]
-        sums = [loss.sum(), np.vdot(score, score), *(np.vdot(score, x) for x in covariates)]
+        sums = [np.vdot(score, score), *(np.vdot(score, x) for x in covariates)]
         sums += [np.vdot(first, second) for first in weighted for second in covariates]
         return [score, weight, *weighted], sums
+
+    @cached_property
+    def loss(self) -> float:
+        """What is minimised. It takes a sweep of its own, as most steps can do without it."""
+        problem = self.problem
+        energy = np.sum(gram(self.factors.left) * gram(self.factors.right))
+        penalty = problem.ridge * energy / 2 + problem.predictor.barrier(self.params)[0]
+        return self.surface.total(problem.likelihood.loss) + float(penalty)
 
     def residuals(self, cells: Cells) -> tuple[Array, Array]:
         """The score and information of each cell of a by-layer tile. Callers only read them."""
@@ -190,12 +201,6 @@ class Point:
             return solution
         fallback = self.solve(target, exact=False, relative=relative, absolute=absolute)
         return Solution(fallback.value, definite=False)
-
-    def _ridge_loss(self) -> float:
-        if not self.problem.ridge:
-            return 0.0
-        energy = np.sum(gram(self.factors.left) * gram(self.factors.right))
-        return float(self.problem.ridge * energy / 2)
 
     def _plus_ridge_score(self, score: Factors) -> Factors:
         if not (ridge := self.problem.ridge):

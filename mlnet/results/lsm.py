@@ -120,9 +120,7 @@ class LSMResults:
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Intervals that cover with probability ``1 - alpha``, in the columns 0 and 1."""
-        if not 0 < alpha < 1:
-            raise ValueError(f"alpha must lie between 0 and 1; got {alpha}")
-        margin = stats.norm.isf(alpha / 2) * self.bse
+        margin = _critical_value(alpha) * self.bse
         return pd.DataFrame({0: self.params - margin, 1: self.params + margin})
 
     def cov_params(self) -> pd.DataFrame:
@@ -176,15 +174,21 @@ class LSMResults:
     def position_cov(self, node: Any, side: str = "sender") -> pd.DataFrame:
         """The covariance of one node's position as a ``"sender"`` or as a ``"receiver"``."""
         nodes = self.model.nodes
-        if side not in SIDES:
-            raise ValueError(f"unknown side {side!r}; {near_matches(side, SIDES)}")
         if node not in nodes:
             raise ValueError(f"unknown node {node!r}; {near_matches(node, as_text(nodes))}")
         index = nodes.get_loc(node)
+        known = self.sample.nodes[_side_number(side)][index]
         block = getattr(self.covariance, side)[..., index]
-        known = self.sample.nodes[SIDES.index(side)][index]
         axes = dimensions(len(block))
         return pd.DataFrame(np.where(known, block, np.nan), axes, axes)
+
+    def position_conf_int(
+        self, alpha: float = 0.05, side: str = "sender"
+    ) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """The lower and the upper limits for each coordinate of one side's positions."""
+        positions = getattr(self, f"{SIDES[_side_number(side)]}_positions")
+        margin = _critical_value(alpha) * getattr(self, f"{side}_positions_bse")
+        return positions - margin, positions + margin
 
     def _by_node(self, values: Array, side: int) -> pd.DataFrame:
         known = np.where(self.sample.nodes[side], values, np.nan)
@@ -215,7 +219,7 @@ class LSMResults:
     def _effects(self, side: int) -> pd.DataFrame:
         sample = self.sample
         known = sample.live if self.model.degree_rank is None else sample.grid
-        values = np.where(known[side], self._fitted.effects[side], np.nan)
+        values = np.where(known[side], self.structure.effects[side], np.nan)
         limits = sample.limits[side]
         values = np.where(limits == 0, values, np.copysign(np.inf, limits))
         return pd.DataFrame(values, self.model.layers, self.model.nodes)
@@ -226,7 +230,7 @@ class LSMResults:
                 "free degree effects have no factors; give the model a degree_rank"
             )
         level, scores, loadings = effect_factors(
-            self._fitted.effects[side], self.sample.grid[side], self.model.degree_rank[side]
+            self.structure.effects[side], self.sample.grid[side], self.model.degree_rank[side]
         )
         layers, live = self.model.layers, self.sample.layers[:, None]
         return EffectFactors(
@@ -238,7 +242,7 @@ class LSMResults:
     # Fit
 
     @cached_property
-    def _fitted(self) -> Structure:
+    def structure(self) -> Structure:
         """The reported estimates, with the degree effects that go with them."""
         estimate = self.estimate
         if self.model.degree_rank is not None:
@@ -251,7 +255,7 @@ class LSMResults:
     @cached_property
     def _surface(self) -> Surface:
         source = replace(self.sample.source, dtype=np.float64)
-        return Surface.at(source, self.model.likelihood, self._fitted.factors)
+        return Surface.at(source, self.model.likelihood, self.structure.factors)
 
     def predict(self, which: str = "mean") -> Array:
         """The fitted ``"mean"`` or ``"linear"`` predictor of every cell, ``(T, n, n)``.
@@ -344,3 +348,15 @@ class LSMResults:
     def summary(self, alpha: float = 0.05) -> Summary:
         """The report: the fit, the estimates, the largest changes and what was set aside."""
         return summarize(self, alpha)
+
+
+def _side_number(side: str) -> int:
+    if side not in SIDES:
+        raise ValueError(f"unknown side {side!r}; {near_matches(side, SIDES)}")
+    return SIDES.index(side)
+
+
+def _critical_value(alpha: float) -> float:
+    if not 0 < alpha < 1:
+        raise ValueError(f"alpha must lie between 0 and 1; got {alpha}")
+    return float(stats.norm.isf(alpha / 2))

@@ -1,0 +1,116 @@
+"""A known truth, and networks drawn from it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from mlnet._typing import Array
+from mlnet.families import Family, likelihood_for
+from mlnet.predictor.structure import Structure
+from mlnet.results.names import Layout, dimensions
+
+#: Draws a ``(T, n, n)`` response with the given means.
+Noise = Callable[[Array, np.random.Generator], Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Truth:
+    """All that it takes to draw a network.
+
+    Attributes
+    ----------
+    structure
+        Normalised.
+    missing
+        The share of cells that are missing at random, or a mask of them.
+    noise
+        Replaces the family's own distribution.
+    """
+
+    structure: Structure
+    family: Family
+    degree_rank: tuple[int, int] | None = None
+    directed: bool = True
+    self_loops: bool = False
+    exog: dict[str, Array] = field(default_factory=dict)
+    offset: Array | None = None
+    missing: float | Array = 0.0
+    scale: float = 1.0
+    noise: Noise | None = None
+
+    def draw(self, rng: np.random.Generator) -> "Simulation":
+        """Draw layer by layer, so that only the result is as large as the network."""
+        n_layers, n_nodes = self.structure.sender_effects.shape
+        shape, likelihood = (n_layers, n_nodes, n_nodes), likelihood_for(self.family)
+        terms = list(zip(self.structure.coef, self.exog.values(), strict=True))
+        terms += [] if self.offset is None else [(1.0, self.offset)]
+        left, right = self.structure.factors.thin
+
+        def mean(t: int) -> Array:
+            eta = sum((c * np.broadcast_to(x, shape)[t] for c, x in terms), left[t].T @ right[t])
+            return likelihood.mean(np.where(np.isfinite(eta), eta, 0))
+
+        means = map(mean, range(n_layers))
+        if self.noise is None:
+            layers = (likelihood.sample(values, self.scale, rng) for values in means)
+        else:
+            layers = (layer for layer in self.noise(np.array(list(means)), rng))
+        endog = np.empty(0)
+        for t, layer in enumerate(layers):
+            if np.ndim(self.missing):
+                layer = np.where(np.broadcast_to(self.missing, shape)[t], np.nan, layer)
+            elif self.missing:
+                layer = np.where(rng.random(layer.shape) < self.missing, np.nan, layer)
+            if not self.self_loops:
+                np.fill_diagonal(layer, 0)
+            if t == 0:
+                endog = np.empty(shape, layer.dtype)
+            endog[t] = layer if self.directed else mirrored(layer)
+        return Simulation(endog, self)
+
+
+def mirrored(values: Array) -> Array:
+    """Copy the lower triangle of each matrix to the upper one."""
+    return np.where(np.tri(values.shape[-1], dtype=bool), values, values.swapaxes(-1, -2))
+
+
+class Simulation:
+    """A simulated network. The truth has the names and the normalisation of the results.
+
+    Attributes
+    ----------
+    endog : (T, n, n) array
+        Integers unless the family is Gaussian or cells are missing. The diagonal is zero.
+    exog : dict of name to array
+    connection : (T, k1, k2) array
+    sender_positions, receiver_positions, sender_effects, receiver_effects : DataFrame
+    """
+
+    def __init__(self, endog: Array, truth: Truth) -> None:
+        structure = truth.structure
+        self.endog, self.exog, self.family, self.truth = endog, truth.exog, truth.family, truth
+        self.connection = structure.connection
+        self.sender_positions, self.receiver_positions = (
+            pd.DataFrame(side.T, columns=dimensions(len(side))) for side in structure.positions
+        )
+        self.sender_effects, self.receiver_effects = map(pd.DataFrame, structure.effects)
+
+    @cached_property
+    def params(self) -> pd.Series:
+        """The true coefficients and entries."""
+        n_layers, k1, k2 = self.connection.shape
+        layout = Layout(list(self.exog), pd.RangeIndex(n_layers), (k1, k2), not self.truth.directed)
+        return layout.series(self.truth.structure.coef, self.connection)
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each cell off the diagonal: sender, receiver, layer, y and the covariates."""
+        shape = self.endog.shape
+        cells = np.nonzero(np.broadcast_to(~np.eye(shape[1], dtype=bool), shape))
+        columns = {"sender": cells[1], "receiver": cells[2], "layer": cells[0]}
+        values = {"y": self.endog} | self.exog
+        return pd.DataFrame(
+            columns | {k: np.broadcast_to(v, shape)[cells] for k, v in values.items()}
+        )

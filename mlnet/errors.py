@@ -1,0 +1,5 @@
+"""The one error that callers may want to tell apart from bad input."""
+
+
+class Refusal(ValueError):
+    """The input is well formed, but these data cannot support the fit that was asked for."""

@@ -1,0 +1,213 @@
+"""Measure coverage, size and power by simulation."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from statsmodels.tools.sm_exceptions import ModelWarning
+
+from mlnet._typing import Array
+from mlnet.datasets.truth import Noise, Simulation, Truth
+from mlnet.engine.source import Cells
+from mlnet.engine.sweep import sweep
+from mlnet.errors import Refusal
+from mlnet.inference.normalize import normalize, with_signs_of
+from mlnet.models import options
+from mlnet.models.multilayer import MultilayerLSM
+from mlnet.results.lsm import SIDES, LSMResults
+
+Design = Callable[[np.random.Generator], Simulation]
+#: Power is measured against a difference of this many standard deviations in one entry.
+POWER_DISTANCE = 5.0
+
+
+class _Draw(NamedTuple):
+    """One draw's rates, and its estimates of the difference in ``L1_1`` in each pair of layers."""
+
+    rates: dict[str, float]
+    differences: Array | None = None
+
+
+def monte_carlo(
+    design: Design | Simulation | LSMResults,
+    draws: int = 100,
+    *,
+    noise: Noise | None = None,
+    model_kwds: Mapping[str, Any] | None = None,
+    fit_kwds: Mapping[str, Any] | None = None,
+    alpha: float = 0.05,
+    power_draws: int | None = None,
+    rng: Any = 0,
+    n_jobs: int | None = None,
+    disp: bool = True,
+) -> pd.DataFrame:
+    """Draw networks from a known truth, fit each, and count how often the inference is right.
+
+    So that the layer test has true nulls, every second connection matrix is set equal to the one
+    before it. Further draws move ``L1_1`` in those layers by five standard deviations of the
+    estimated difference, to measure power.
+
+    Parameters
+    ----------
+    design : function, Simulation or LSMResults
+        A function that takes a generator and returns a new `simulate` record, or one fixed truth:
+        a record, or a fitted model with its covariates and missing cells.
+    draws : int
+    noise : function, optional
+        ``noise(mean, rng)`` returns a response with the given ``(T, n, n)`` means. By default the
+        response follows the family.
+    model_kwds, fit_kwds : dict, optional
+        For `MultilayerLSM` and its ``fit``. The model is the true one unless they say otherwise.
+    alpha : float
+        The level of the tests, and one minus that of the intervals.
+    power_draws : int, optional
+        A fifth of ``draws`` by default.
+    rng : seed or Generator
+    n_jobs : int, optional
+        Processes; one for each core by default. The results do not depend on it.
+    disp : bool
+        Show a progress bar.
+
+    Returns
+    -------
+    DataFrame
+        The ``rate`` of each quantity, its Monte Carlo error ``mc_error`` across draws, and the
+        number of ``draws`` behind it. Coverage is pooled over the ``connection`` entries,
+        ``L1_1`` alone, the ``positions`` and the ``covariates``, and is left out if the rank is not
+        the true one. ``unanswered`` is the share of draws that were refused, did not converge or
+        lacked an interval.
+    """
+    from joblib import Parallel, delayed
+    from tqdm.auto import tqdm
+
+    draws = options.whole_number(draws, "draws", 2)
+    power_draws = options.whole_number(
+        draws // 5 if power_draws is None else power_draws, "power_draws", 0
+    )
+    study = _Study(_as_truths(design, noise), model_kwds or {}, fit_kwds or {}, alpha)
+    seeds = np.random.default_rng(rng).spawn(draws + power_draws)
+    parallel = Parallel(options.choose_threads(n_jobs), return_as="generator")
+    with tqdm(total=len(seeds), desc="Draws", disable=not disp) as progress:
+
+        def run(generators: Sequence[np.random.Generator], shift: Array | None) -> list[_Draw]:
+            outcomes = []
+            for outcome in parallel(delayed(study.run)(seed, shift) for seed in generators):
+                outcomes.append(outcome)
+                progress.update()
+            return outcomes
+
+        outcomes = run(seeds[:draws], None)
+        differences = [draw.differences for draw in outcomes if draw.differences is not None]
+        if differences and power_draws:
+            spread = np.sqrt(pd.DataFrame(differences).pow(2).mean().fillna(0).to_numpy())
+            outcomes += run(seeds[draws:], POWER_DISTANCE * spread)
+    rates = pd.DataFrame([draw.rates for draw in outcomes])
+    table = pd.DataFrame({"rate": rates.mean(), "mc_error": rates.sem(), "draws": rates.count()})
+    return table.loc[[*table.index.drop("unanswered"), "unanswered"]]
+
+
+def _as_truths(design: Any, noise: Noise | None) -> Callable[[np.random.Generator], Truth]:
+    if isinstance(design, LSMResults):
+        fixed = _fit_as_truth(design)
+    elif isinstance(design, Simulation):
+        fixed = design.truth
+    elif callable(design):
+        return lambda rng: replace(truth := design(rng).truth, noise=noise or truth.noise)
+    else:
+        raise TypeError("design must be fitted results, a simulation, or a function that gives one")
+    return lambda rng: replace(fixed, noise=noise or fixed.noise)
+
+
+def _fit_as_truth(results: LSMResults) -> Truth:
+    """The cells that the fit did not use are missing."""
+    model, source = results.model, results.sample.source
+    unused = np.empty(source.shape, dtype=bool)
+    for tile, observed in sweep(source, Cells.observed):
+        unused[tile] = ~observed
+    return Truth(
+        results.structure,
+        model.family,
+        model.degree_rank,
+        model.directed,
+        source.self_loops,
+        model.exog,
+        model.network.offset,
+        unused,
+        results.scale,
+    )
+
+
+class _Study(NamedTuple):
+    truths: Callable[[np.random.Generator], Truth]
+    model_kwds: Mapping[str, Any]
+    fit_kwds: Mapping[str, Any]
+    alpha: float
+
+    def run(self, rng: np.random.Generator, shift: Array | None) -> _Draw:
+        truth = _with_paired_layers(self.truths(rng), shift)
+        structure = truth.structure
+        true_model = {"rank": structure.connection.shape[1:]} | {
+            name: getattr(truth, name)
+            for name in ("family", "degree_rank", "directed", "self_loops", "offset")
+        }
+        model = MultilayerLSM(
+            truth.draw(rng).endog, truth.exog, **true_model | dict(self.model_kwds)
+        )
+        try:
+            with warnings.catch_warnings(action="ignore", category=ModelWarning):
+                results = model.fit(**{"n_jobs": 1, **self.fit_kwds})
+        except Refusal:
+            results = None
+        if results is None or not results.converged:
+            return _Draw({"unanswered": 1.0})
+
+        live = results.sample.layers
+        firsts = [
+            t for t in range(0, len(live) - 1, 2) if live[t : t + 2].all() and any(model.rank)
+        ]
+        tests = [results.wald_test(f"L[{t}] = L[{t + 1}]").pvalue < self.alpha for t in firsts]
+        rates = {"size" if shift is None else "power": float(np.mean(tests))} if tests else {}
+        if shift is not None:
+            return _Draw(rates)
+        rates["unanswered"] = 0.0
+        if model.rank == true_model["rank"]:
+            rates = self._coverage(results, truth) | rates
+        if not tests:
+            return _Draw(rates)
+        leading = results.connection[:, 0, 0]
+        return _Draw(rates, leading[1::2] - leading[: len(leading) - 1 : 2])
+
+    def _coverage(self, results: LSMResults, truth: Truth) -> dict[str, float]:
+        true = normalize(truth.structure, results.sample.nodes)
+        true = with_signs_of(true, results.estimate.structure)
+        values, interval = (
+            results.layout.series(true.coef, true.connection),
+            results.conf_int(self.alpha),
+        )
+        covered = ((interval[0] <= values) & (values <= interval[1]))[results.params.notna()]
+        n_coef = len(true.coef)
+        entries = covered.iloc[n_coef:]
+        positions = []
+        for side, live, target in zip(SIDES, results.sample.nodes, true.positions, strict=True):
+            lower, upper = (
+                limit.to_numpy().T for limit in results.position_conf_int(self.alpha, side)
+            )
+            positions.append(((lower <= target) & (target <= upper))[:, live].ravel())
+        hits = {
+            "connection": entries,
+            "L1_1": entries[entries.index.str.startswith("L1_1[")],
+            "positions": np.concatenate(positions),
+            "covariates": covered.iloc[:n_coef],
+        }
+        return {name: float(np.mean(hit)) for name, hit in hits.items() if len(hit)}
+
+
+def _with_paired_layers(truth: Truth, shift: Array | None) -> Truth:
+    structure = truth.structure
+    connection = structure.connection[np.arange(len(structure.connection)) // 2 * 2]
+    if shift is not None:
+        connection[1::2, 0, 0] += shift
+    return replace(truth, structure=structure._replace(connection=connection))
