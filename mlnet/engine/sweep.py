@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cache
+from math import ceil
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -17,6 +18,10 @@ from mlnet.engine.tiles import Tile, by_layer
 Result = TypeVar("Result")
 #: Turns a tile into matrices over its cells, and into plain sums.
 CellKernel = Callable[[Cells], tuple[Sequence[Array], Sequence[Any]]]
+
+#: On more cells than this the sweeps take all the time, and fits run together only cost memory.
+MOST_CELLS_TOGETHER = 2**26
+MOST_TILES_PER_BATCH = 8
 
 
 class Sides(NamedTuple):
@@ -56,12 +61,12 @@ def _thread_pools() -> ThreadpoolController:
 
 
 @cache
-def _workers(count: int, process: int) -> ThreadPoolExecutor:
+def _workers(count: int, process: int, purpose: str) -> ThreadPoolExecutor:
     """One pool for each size, and for each process, since threads do not survive a fork."""
     # Once it has freed a block this large, glibc keeps the tiles' temporaries for reuse instead of
     # returning them to the system each time, which would cost a quarter of a fit in page faults.
     np.empty(2**25 - 2**16, dtype=np.uint8)
-    return ThreadPoolExecutor(count, thread_name_prefix="mlnet")
+    return ThreadPoolExecutor(count, thread_name_prefix=f"mlnet-{purpose}")
 
 
 def sweep(
@@ -75,12 +80,29 @@ def sweep(
         with np.errstate(over="ignore", invalid="ignore"):
             return tile, kernel(Cells(source, tile))
 
-    workers = _workers(source.n_jobs, os.getpid())
+    workers = _workers(source.n_jobs, os.getpid(), "tiles")
     if min(source.n_jobs, len(tiles)) == 1:
         yield from map(run, tiles)
         return
+    # Handing over a tile costs a good part of working on it, so tiles travel in batches.
+    size = min(ceil(len(tiles) / (4 * source.n_jobs)), MOST_TILES_PER_BATCH)
+    batches = [tiles[start : start + size] for start in range(0, len(tiles), size)]
     with serial_blas():
-        yield from workers.map(run, tiles)
+        for results in workers.map(lambda batch: list(map(run, batch)), batches):
+            yield from results
+
+
+def run_together(source: Source, jobs: Sequence[Callable[[int], Result]]) -> list[Result]:
+    """Run independent fits at once, and tell each how many threads it may use.
+
+    That also spreads the algebra between their sweeps over the cores.
+    """
+    together = min(len(jobs), source.n_jobs) if source.y.size <= MOST_CELLS_TOGETHER else 1
+    if together == 1:
+        return [job(source.n_jobs) for job in jobs]
+    with serial_blas():
+        pool = _workers(together, os.getpid(), "fits")
+        return list(pool.map(lambda job: job(source.n_jobs // together), jobs))
 
 
 def margins(
@@ -93,14 +115,14 @@ def margins(
     sums are added up beside them.
     """
     n_layers, n_rows, n_columns = source.shape
-    probes = [probe.astype(source.dtype) for probe in probes]
+    padded = [Sides(*(_padded(side, source.dtype) for side in probe)) for probe in probes]
 
     def multiply(cells: Cells) -> tuple[list[Sides], Sequence[Any]]:
         matrices, sums = kernel(cells)
         tile = cells.tile
         products = [
             Sides(tile.receivers(columns) @ matrix.swapaxes(1, 2), tile.senders(rows) @ matrix)
-            for matrix, (rows, columns) in zip(matrices, probes, strict=True)
+            for matrix, (rows, columns) in zip(matrices, padded, strict=True)
         ]
         return products, sums
 
@@ -116,9 +138,19 @@ def margins(
         for tile, (products, sums) in sweep(source, multiply):
             totals.append(sums)
             for result, product in zip(results, products, strict=True):
-                result.rows[tile.layers, :, tile.rows] = product.rows
-                result.columns[tile.layers] += product.columns
+                result.rows[tile.layers, :, tile.rows] = product.rows[:, : result.rows.shape[1]]
+                result.columns[tile.layers] += product.columns[:, : result.columns.shape[1]]
         return results, np.sum(totals, axis=0, dtype=np.float64)
+
+
+def _padded(thin: Array, dtype: type) -> Array:
+    """BLAS multiplies by eight rows faster than by five, six or seven."""
+    width = thin.shape[1]
+    if width < 3 or width % 4 == 0:
+        return np.ascontiguousarray(thin, dtype)
+    padded = np.zeros((len(thin), 4 * ceil(width / 4), thin.shape[2]), dtype)
+    padded[:, :width] = thin
+    return padded
 
 
 def unit_probe(source: Source) -> Sides:

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from mlnet._typing import Array
 
 #: Large enough to hide the interpreter's overhead, small enough to stay in cache.
-LAYER_TILE_CELLS = 160_000
-PAIR_TILE_VALUES = 1_500_000
+LAYER_TILE_CELLS = 320_000
+PAIR_TILE_VALUES = 2_500_000
 
 
 class Tile(NamedTuple):

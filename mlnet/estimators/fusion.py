@@ -1,13 +1,15 @@
 """Unfolding and fusion: fit each node-mode unfolding, remove its bias, and fuse the two."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from mlnet._typing import Array
 from mlnet.engine.source import Cells
-from mlnet.engine.sweep import Sides, margins, unit_probe
+from mlnet.engine.sweep import Sides, margins, run_together, unit_probe
 from mlnet.errors import Refusal
 from mlnet.estimators.counting import count_parameters
 from mlnet.estimators.penalty import Settings, maximize_bounded
@@ -55,6 +57,7 @@ class Mode(NamedTuple):
     loading_variance: Array
     score_variance: Array
     dispersion: float
+    dtype: type
     converged: bool
     iterations: int
     penalty: float
@@ -76,11 +79,12 @@ def fit_fusion(
         start = _rough_joint_fit(sample, likelihood, baseline, rank, settings)
     start = low_rank_effects(start.standardized(*nodes), sample.live, degree_rank)
 
-    modes = [_fit_mode(sample, baseline, start, degree_rank[0], False, settings)]
-    if source.symmetric:
-        modes.append(modes[0])
-    else:
-        modes.append(_fit_mode(sample, baseline, start, degree_rank[1], True, settings))
+    jobs = [
+        partial(_fit_mode, sample, baseline, start, degree_rank[side], bool(side), settings)
+        for side in range(1 if source.symmetric else 2)
+    ]
+    fitted = run_together(source, jobs)
+    modes = [fitted[0], fitted[-1]]
 
     def fused(fits: Sequence[Unfolded]) -> Structure:
         structure = _fuse(fits, [mode.live for mode in modes], rank, nodes)
@@ -97,6 +101,7 @@ def fit_fusion(
         structure = normalize(deflated(structure, Sides(*noise), nodes), nodes)
         uncorrected = with_signs_of(uncorrected, structure)
 
+    source = replace(source, dtype=np.result_type(*(mode.dtype for mode in modes)).type)
     share = count_parameters(sample, rank, degree_rank) / sample.nobs
     return Estimate(
         structure,
@@ -161,11 +166,13 @@ def _fit_mode(
     degree_rank: int,
     transposed: bool,
     settings: Settings,
+    n_jobs: int,
 ) -> Mode:
     nodes, live = sample.nodes[transposed], sample.live[not transposed]
     initial = _unfold(start.transposed if transposed else start, degree_rank, nodes, live)
     predictor = Unfolding(initial, nodes, transposed, baseline.dispersion)
-    problem = Problem(baseline.point.problem.source, baseline.point.problem.likelihood, predictor)
+    source = replace(baseline.point.problem.source, n_jobs=n_jobs)
+    problem = Problem(source, baseline.point.problem.likelihood, predictor)
     maximum, penalty = maximize_bounded(problem, predictor.join(initial), baseline, settings, True)
     point = maximum.point
     blocks = point.blocks
@@ -175,7 +182,9 @@ def _fit_mode(
     dispersion, params = point.dispersion, point.params
     if settings.bias_correction:
         dispersion = effective_dispersion(point, variance)
-        params = predictor.retract(params - second_order_bias(point, variance, dispersion))
+        params = predictor.retract(
+            params - second_order_bias(point, variance, dispersion, settings.stopping.tol)
+        )
     return Mode(
         predictor.unfolded(point.params),
         predictor.unfolded(params),
@@ -183,6 +192,7 @@ def _fit_mode(
         _loading_variance(point, predictor, blocks, variance),
         blocks.score_variance,
         dispersion,
+        point.problem.source.dtype,
         maximum.converged,
         maximum.iterations,
         penalty,

@@ -59,7 +59,9 @@ def fit_joint(
     structure = uncorrected = normalize(at, nodes)
     if settings.bias_correction:
         dispersion = effective_dispersion(point, variance)
-        params = point.params - second_order_bias(point, variance, dispersion)
+        params = point.params - second_order_bias(
+            point, variance, dispersion, settings.stopping.tol
+        )
         noise = (dispersion * side.positions.inverse for side in (blocks.senders, blocks.receivers))
         corrected = Structure(*problem.predictor.split(problem.predictor.retract(params)))
         structure = normalize(deflated(corrected, Sides(*noise), nodes), nodes)

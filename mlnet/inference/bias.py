@@ -7,6 +7,7 @@ import numpy as np
 from mlnet._typing import Array
 from mlnet.engine.source import Cells
 from mlnet.engine.sweep import Sides, margins
+from mlnet.optimize.hessian import solve
 from mlnet.optimize.point import Point
 from mlnet.predictor.blocks import invert, matrix_power, quadratic_form, squares, stack
 from mlnet.predictor.structure import Structure
@@ -52,10 +53,11 @@ def effective_dispersion(point: Point, variance: Sides) -> float:
     return float(observed / expected) if expected > 0 else point.dispersion
 
 
-def second_order_bias(point: Point, variance: Sides, dispersion: float) -> Array:
+def second_order_bias(point: Point, variance: Sides, dispersion: float, tol: float) -> Array:
     """The bias of the parameters, ``H^-1 J' (-k3 q / 2)``, plus the pull of the ridge.
 
-    ``q`` is the variance of the fitted predictor and ``k3`` the third cumulant of a cell.
+    ``q`` is the variance of the fitted predictor and ``k3`` the third cumulant of a cell. The
+    solve also takes what is left of the way to the maximum, to within the tolerance ``tol``.
     """
     source, likelihood = point.problem.source, point.problem.likelihood
 
@@ -66,12 +68,11 @@ def second_order_bias(point: Point, variance: Sides, dispersion: float) -> Array
         score *= -0.5 * likelihood.weight_slope(point.surface.eta(cells))
         return [score], [np.vdot(score, x) for x in cells.covariates]
 
-    target = point.ridge_score
+    target = point.ridge_score - point.score
     if not likelihood.has_scale:
         (sums,), coef = margins(source, kernel, [point.regressors])
         target += point.pull(sums, coef)
-    tolerance = 1e-5 if source.dtype is np.float32 else 1e-8
-    return point.solve(target, exact=True, relative=tolerance).value
+    return solve(point, target, exact=True, relative=1e-10, absolute=tol * dispersion).value
 
 
 def deflated(structure: Structure, position_variances: Sides, nodes: Sides) -> Structure:

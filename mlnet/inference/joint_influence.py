@@ -10,6 +10,7 @@ from mlnet.engine.sweep import Sides, margins
 from mlnet.inference.influence import CoefResponse, Directions, Influence, Shrinkage
 from mlnet.inference.normalize import nearest_rotation, standardized_direction
 from mlnet.optimize.demean import fit_effects
+from mlnet.optimize.hessian import solve
 from mlnet.optimize.point import Point
 from mlnet.predictor.blocks import invert_stack, stack, with_ones
 from mlnet.predictor.factors import with_effects
@@ -23,8 +24,8 @@ def coefficient_directions(point: Point, at: Structure) -> list[Array]:
     tolerance = 1e-7 if point.problem.source.dtype is np.float32 else 1e-13
     rest = np.zeros(point.params.size - len(units))
     return [
-        point.solve(
-            np.concatenate([rest, unit]), exact=at.sender.size > 0, relative=tolerance
+        solve(
+            point, np.concatenate([rest, unit]), exact=at.sender.size > 0, relative=tolerance
         ).value
         for unit in units
     ]

@@ -41,4 +41,4 @@ def fit_effects(
         return np.concatenate(effect_steps(totals, split(residual)), axis=-1)
 
     target = np.concatenate(sums, axis=-1)
-    return split(conjugate_gradients(product, precondition, target, absolute=tolerance).value)
+    return split(conjugate_gradients(product, precondition, target, tolerance).value)

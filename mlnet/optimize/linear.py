@@ -9,6 +9,7 @@ from mlnet._typing import Array
 from mlnet.predictor.blocks import reciprocal
 
 Operator = Callable[[Array], Array]
+MOST_ITERATIONS = 500
 
 
 class Solution(NamedTuple):
@@ -22,20 +23,18 @@ def conjugate_gradients(
     product: Operator,
     precondition: Operator,
     target: Array,
-    *,
-    relative: float = 0.0,
-    absolute: Array | float = 0.0,
-    maxiter: int = 500,
+    enough: Array | float,
+    on_step: Callable[[Array], None] = lambda length: None,
 ) -> Solution:
     """Solve ``product(x) = target`` along the last axis; leading axes hold separate systems.
 
-    The tolerances apply to the squared residual in the preconditioner's norm.
+    ``enough`` bounds the squared residual in the preconditioner's norm. ``on_step`` is told how
+    far the iterate moves along the direction that was multiplied last.
     """
     solution, residual = np.zeros_like(target), target.copy()
     direction = precondition(residual)
     size = np.asarray(np.vecdot(residual, direction))
-    enough = np.maximum(relative * size, absolute)
-    for _ in range(maxiter):
+    for _ in range(MOST_ITERATIONS):
         unsolved = size > enough
         if not unsolved.any():
             break
@@ -45,6 +44,7 @@ def conjugate_gradients(
             return Solution(solution, definite=False)
         length = (unsolved * size * reciprocal(curvature))[..., None]
         solution += length * direction
+        on_step(length)
         residual -= length * image
         conditioned = precondition(residual)
         size, previous = np.asarray(np.vecdot(residual, conditioned)), size

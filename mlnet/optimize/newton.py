@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mlnet._typing import Array
+from mlnet.optimize.hessian import solve
 from mlnet.optimize.point import Point, Problem
 
 #: No parameter moves its cells further than this in one step, under a nonlinear link.
@@ -66,11 +67,12 @@ def maximize(problem: Problem, start: Array, stopping: Stopping, bound: float = 
             return Maximum(point, iteration, converged=False)
 
         distance = norm / (point.dispersion * point.params.size)
-        step, definite = point.solve(
+        step, definite = solve(
+            point,
             point.score,
             exact=exact and bilinear,
-            relative=float(np.clip(0.1 * np.sqrt(distance), 1e-4, 0.03)),
-            absolute=0.1 * enough / amplification,
+            relative=float(np.clip(0.02 * distance, 1e-4, 0.03)),
+            absolute=0.3 * enough / amplification,
         )
         amplification = max(1.0, step @ point.score / norm)
         point.release()

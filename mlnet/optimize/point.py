@@ -11,7 +11,6 @@ from mlnet._typing import Array
 from mlnet.engine.source import Cells, Source
 from mlnet.engine.sweep import Sides, margins, sweep, unit_probe
 from mlnet.families import Likelihood
-from mlnet.optimize.linear import Solution, conjugate_gradients
 from mlnet.predictor.base import BlockInverse, Information, Predictor
 from mlnet.predictor.blocks import squares, unpack
 from mlnet.predictor.factors import Factors, gram, on_cells
@@ -81,6 +80,8 @@ class Point:
         False if the predictor overflowed; nothing else is then defined.
     score : array
         Minus the gradient of the loss.
+    factor_score : Factors
+        The same in the factors, without any barrier.
     dispersion : float
         The sum of squared cell scores over the sum of their information.
     """
@@ -105,8 +106,8 @@ class Point:
         if self.finite:
             self.total_weight = float(self._weights.rows[:, -1].sum())
             self.dispersion = min(float(squared_scores[0]) / self.total_weight, problem.dispersion)
-            self._factor_score = self._plus_ridge_score(Factors.from_margins(scores, coef_score))
-            self.score = predictor.pull(params, self._factor_score) - predictor.barrier(params)[1]
+            self.factor_score = self._plus_ridge_score(Factors.from_margins(scores, coef_score))
+            self.score = predictor.pull(params, self.factor_score) - predictor.barrier(params)[1]
 
     def _evaluate(self, cells: Cells) -> tuple[Sequence[Array], Sequence[Any]]:
         score, weight = self.surface.residuals(cells)
@@ -155,52 +156,8 @@ class Point:
     @property
     def ridge_score(self) -> Array:
         """The ridge's part of `score`."""
-        nothing = Factors(*map(np.zeros_like, self._factor_score))
+        nothing = Factors(*map(np.zeros_like, self.factor_score))
         return self.problem.predictor.pull(self.params, self._plus_ridge_score(nothing))
-
-    def hessian_product(self, direction: Array, exact: bool) -> Array:
-        """The Hessian of the loss times a direction; its Gauss-Newton part unless ``exact``."""
-        source, predictor, ridge = self.problem.source, self.problem.predictor, self.problem.ridge
-        at, step = self.factors, predictor.push(self.params, direction)
-        tangent = at.tangent(step).astype(source.dtype)
-
-        def kernel(cells: Cells) -> tuple[Sequence[Array], Sequence[Any]]:
-            score, weight = self.residuals(cells)
-            change = on_cells(tangent, step.coef, cells)
-            change *= weight
-            return [change, score][: 1 + exact], [np.vdot(change, x) for x in cells.covariates]
-
-        probes = [self.regressors, Sides(step.left, step.right)][: 1 + exact]
-        sums, coef = margins(source, kernel, probes)
-        image = Factors.from_margins(sums[0], coef)
-        if exact:
-            image.left[:] -= sums[1].rows
-            image.right[:] -= sums[1].columns
-        if ridge:
-            image.left[:] += ridge * _ridge_product(at.left, at.right, step.left, step.right, exact)
-            image.right[:] += ridge * _ridge_product(
-                at.right, at.left, step.right, step.left, exact
-            )
-        result = predictor.pull(self.params, image)
-        if exact:
-            result -= predictor.curvature(direction, self._factor_score)
-        return result + predictor.barrier_product(self.params, direction)
-
-    def solve(
-        self, target: Array, *, exact: bool, relative: float, absolute: float = 0.0
-    ) -> Solution:
-        """Solve with the Hessian, or with its Gauss-Newton part where that is not definite."""
-        solution = conjugate_gradients(
-            lambda direction: self.hessian_product(direction, exact),
-            self.blocks.solve,
-            target,
-            relative=relative,
-            absolute=absolute,
-        )
-        if solution.definite or not exact:
-            return solution
-        fallback = self.solve(target, exact=False, relative=relative, absolute=absolute)
-        return Solution(fallback.value, definite=False)
 
     def _plus_ridge_score(self, score: Factors) -> Factors:
         if not (ridge := self.problem.ridge):
@@ -210,13 +167,3 @@ class Point:
             left=score.left - ridge * gram(right) @ left,
             right=score.right - ridge * gram(left) @ right,
         )
-
-
-def _ridge_product(
-    own: Array, other: Array, own_step: Array, other_step: Array, exact: bool
-) -> Array:
-    """One side of the Hessian of ``|own' other|^2 / 2`` times a step."""
-    cross = gram(other, other_step)
-    if exact:
-        cross = cross + cross.swapaxes(1, 2)
-    return gram(other) @ own_step + cross @ own

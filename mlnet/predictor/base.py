@@ -84,7 +84,3 @@ class Predictor(ABC):
     def barrier(self, params: Array) -> tuple[float, Array | float]:
         """A penalty that holds the parameters in bounds, and its gradient."""
         return 0.0, 0.0
-
-    def barrier_product(self, params: Array, direction: Array) -> Array | float:
-        """A positive semi-definite stand-in for the barrier's Hessian, times a direction."""
-        return 0.0

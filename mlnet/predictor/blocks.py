@@ -95,7 +95,7 @@ class PositionBlocks:
     """
 
     def __init__(self, information: Array, basis: Array) -> None:
-        self.inverse = invert(information)
+        self.information, self.inverse = information, invert(information)
         self._basis = basis
         size = len(information) * len(basis)
         affine = np.tensordot(information, basis[:, None] * basis, axes=(2, 2))

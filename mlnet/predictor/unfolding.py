@@ -111,18 +111,11 @@ class Unfolding(Predictor):
         self.unfolded(gradient).loadings[:] = push - push @ basis.T @ basis / count
         return float(self._stiffness * excess @ excess / 2), gradient
 
-    def barrier_product(self, params: Array, direction: Array) -> Array | float:
-        blocks = self._barrier_blocks(self.unfolded(params).loadings)
-        if not blocks.any():
-            return 0.0
-        result = np.zeros_like(params)
-        self.unfolded(result).loadings[:] = apply(blocks, self.unfolded(direction).loadings)
-        return result
-
     def _excess(self, loadings: Array) -> Array:
         return np.maximum(np.sum(loadings**2, axis=0) / self.live.sum() - self._most_leverage, 0)
 
     def _barrier_blocks(self, loadings: Array) -> Array:
+        """A positive semi-definite stand-in for the barrier's Hessian."""
         excess, count = self._excess(loadings), self.live.sum()
         slope = 2 * loadings / count * (excess > 0)
         bend = 2 * excess / count * np.eye(len(loadings))[:, :, None]
@@ -133,12 +126,12 @@ class UnfoldingBlocks:
     """The inverse information of each row of the loadings and each column of the scores."""
 
     def __init__(self, predictor: Unfolding, loadings: PositionBlocks, scores: Array) -> None:
-        self._predictor, self.loadings, self.score_variance = predictor, loadings, scores
+        self.predictor, self.loadings, self.score_variance = predictor, loadings, scores
 
     def solve(self, score: Array) -> Array:
-        shared, free = self._predictor.unfolded(score)
-        return self._predictor.join([self.loadings.solve(shared), apply(self.score_variance, free)])
+        shared, free = self.predictor.unfolded(score)
+        return self.predictor.join([self.loadings.solve(shared), apply(self.score_variance, free)])
 
     def factor_variances(self) -> Sides:
         shared = np.pad(self.loadings.inverse, ((0, 1), (0, 1), (0, 0)))[None]
-        return Sides(*self._predictor.orient(shared, self.score_variance))
+        return Sides(*self.predictor.orient(shared, self.score_variance))
