@@ -1,10 +1,14 @@
 """The rows of the calibration grid."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
 
+import noises
 import numpy as np
+import pandas as pd
 
 import mlnet
 from mlnet.families import Binomial, Gaussian, Poisson
@@ -78,3 +82,57 @@ def settings():
     for setting in rows("-", "no bias correction", both, diagonal, 400, 50, **paper, **raw):
         setting.bands = {}
         yield setting
+    yield from group_b(both, joint)
+
+
+def group_b(both, joint):
+    yield from rows("B", "few layers", joint, base, 200, 3, draws=400)
+    logit = {"families": ["logit"]}
+    yield from rows("B", "small, 20% density", joint, base, 70, 3, draws=400, level=-1.62, **logit)
+    yield from rows("B", "sparse, 6% density", joint, base, 150, 20, level=-3.2, **logit)
+    yield from rows(
+        "B", "sparse, 6% density", joint, base, 150, 20, level=-2.9, families=["Poisson"]
+    )
+    for name, family, noise in [
+        ("AR(1) 0.8, reciprocity 0.7", "Gaussian", noises.autoregressive),
+        ("heteroskedastic nodes", "Gaussian", noises.heteroskedastic),
+        ("five times Poisson variance", "Poisson", noises.overdispersed),
+        ("persistent pairs", "Poisson", noises.persistent_counts),
+    ]:
+        options = {"families": [family], "degree_rank": 2, "noise": noise}
+        yield from rows("B", name, both, base, 120, 20, **options)
+    for true, fitted in [(3, 2), (2, 3), (2, 4)]:
+        options = {"rank": true, "degree_rank": 2, "kwds": {"model_kwds": {"rank": fitted}}}
+        for setting in rows(
+            "B", f"rank {true} fitted with {fitted}", both, base, 80, 20, **options
+        ):
+            setting.bands = {}
+            yield setting
+    if "MLNET_DATA" in os.environ:
+        yield from trade_rows()
+
+
+@cache
+def trade_fit():
+    table = pd.read_csv(Path(os.environ["MLNET_DATA"], "agtpa_gravity", "edges.csv.gz"))
+    keys = {"sender": "sender", "receiver": "receiver", "layer": "layer"}
+    formula = "value ~ np.log(dist) + cntg + lang + clny + rta"
+    return mlnet.MultilayerLSM.from_formula(formula, table, **keys, rank=2, family=Poisson()).fit()
+
+
+def trade_rows():
+    """The rank-2 fit of real trade is the truth, and the noise has its Pearson dispersion."""
+    fit = trade_fit()
+    off_diagonal = ~np.eye(len(fit.model.nodes), dtype=bool)
+    flows, means = fit.model.endog[:, off_diagonal], fit.predict()[:, off_diagonal]
+    for persistence in (0.0, 0.8):
+        for power in (1, 1.5, 2):
+            dispersion = np.sum((flows - means) ** 2 / means ** (power - 1)) / means.sum()
+            if power == 1:
+                dispersion = np.mean((flows - means) ** 2 / means)
+            noise = partial(
+                noises.gamma, power=power, dispersion=dispersion, persistence=persistence
+            )
+            name = f"trade, variance mu^{power}{', persistent' * bool(persistence)} (69, 21)"
+            bands = ANSWERED | {"power": (0.7, 1.0)}
+            yield Setting("B", name, "Poisson", "joint", trade_fit, 60, {"noise": noise}, bands)

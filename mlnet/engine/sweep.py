@@ -114,17 +114,24 @@ def margins(
     for each sender and ``sum_i M[t, i, j] rows[t, :, i]`` for each receiver. The kernel's plain
     sums are added up beside them.
     """
+    return margins_and_pairs(source, kernel, probes)[:2]
+
+
+def margins_and_pairs(
+    source: Source, kernel: CellKernel, probes: Sequence[Sides]
+) -> tuple[list[Sides], Array, list[Array]]:
+    """`margins`, and each further matrix of the kernel summed over the layers, ``(n, n)``."""
     n_layers, n_rows, n_columns = source.shape
     padded = [Sides(*(_padded(side, source.dtype) for side in probe)) for probe in probes]
 
-    def multiply(cells: Cells) -> tuple[list[Sides], Sequence[Any]]:
+    def multiply(cells: Cells) -> tuple[list[Sides], Sequence[Any], list[Array]]:
         matrices, sums = kernel(cells)
         tile = cells.tile
         products = [
             Sides(tile.receivers(columns) @ matrix.swapaxes(1, 2), tile.senders(rows) @ matrix)
-            for matrix, (rows, columns) in zip(matrices, padded, strict=True)
+            for matrix, (rows, columns) in zip(matrices, padded, strict=False)
         ]
-        return products, sums
+        return products, sums, [matrix.sum(axis=0) for matrix in matrices[len(probes) :]]
 
     results = [
         Sides(
@@ -134,13 +141,17 @@ def margins(
         for rows, columns in probes
     ]
     totals = []
+    pairs: list[Array] = []
     with np.errstate(invalid="ignore"):
-        for tile, (products, sums) in sweep(source, multiply):
+        for tile, (products, sums, parts) in sweep(source, multiply):
             totals.append(sums)
+            pairs = pairs or [np.zeros((n_rows, n_columns)) for _ in parts]
+            for whole, part in zip(pairs, parts, strict=True):
+                whole[tile.rows] += part
             for result, product in zip(results, products, strict=True):
                 result.rows[tile.layers, :, tile.rows] = product.rows[:, : result.rows.shape[1]]
                 result.columns[tile.layers] += product.columns[:, : result.columns.shape[1]]
-        return results, np.sum(totals, axis=0, dtype=np.float64)
+        return results, np.sum(totals, axis=0, dtype=np.float64), pairs
 
 
 def _padded(thin: Array, dtype: type) -> Array:

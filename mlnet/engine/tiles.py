@@ -60,6 +60,15 @@ def by_layer(shape: tuple[int, ...]) -> list[Tile]:
     ]
 
 
+def whole_layers(shape: tuple[int, ...], values_per_cell: int) -> list[Tile]:
+    """Tiles that never cut a layer."""
+    n_layers, n_rows, n_columns = shape
+    most = max(1, PAIR_TILE_VALUES // (n_rows * n_columns * (8 + values_per_cell)))
+    return [
+        Tile(layers, slice(0, n_rows), slice(0, n_columns)) for layers in _split(n_layers, most)
+    ]
+
+
 def by_pair_block(shape: tuple[int, ...], values_per_cell: int) -> list[Tile]:
     """Tiles through all layers that, with their mirrors, cover every cell.
 

@@ -52,6 +52,16 @@ class Sample(NamedTuple):
         return Sides(*(np.outer(self.layers, live) for live in self.nodes))
 
     @property
+    def order(self) -> Array:
+        """Each node's rank by its totals. Random draws are dealt by it, so labels play no part."""
+        rows, columns = self.totals
+        keys = np.sort(np.concatenate([np.abs(rows - columns), rows + columns], axis=1), axis=0)
+        first, second = np.split(keys, 2, axis=1)
+        # Rounding keeps the order of tied nodes from turning on the unit of y.
+        scaled = np.round(np.vstack([first, second]) / max(np.abs(keys).max(), 1e-300), 9)
+        return np.argsort(np.lexsort(scaled))
+
+    @property
     def nobs(self) -> int:
         return round(self.counts.rows.sum()) // self.source.cells_per_observation
 

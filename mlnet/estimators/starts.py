@@ -44,72 +44,101 @@ def fit_baseline(sample: Sample, likelihood: Likelihood) -> Baseline:
     params = problem.predictor.join(start)
     point = maximize(problem, params, Stopping(maxiter=50, tol=0.1 * params.size)).point
 
-    def squared_pearson(cells: Cells) -> tuple[Sequence[Array], Sequence[float]]:
-        residual = _pearson(point, cells)
-        return (), [np.vdot(residual, residual)]
-
-    total = margins(point.problem.source, squared_pearson)[1][0]
     structure = Structure(*problem.predictor.split(point.params))
-    return Baseline(point, structure, float(total / sample.counts.rows.sum()))
+    return Baseline(point, structure, point.pearson_dispersion())
 
 
 def spectral_start(
-    sample: Sample, baseline: Baseline, rank: tuple[int, int], rng: np.random.Generator
+    sample: Sample, baseline: Baseline, rank: tuple[int, int], seed: int
 ) -> Structure:
     """A Tucker decomposition of the clipped Pearson residuals, by subspace iteration."""
-    point, source = baseline.point, baseline.point.problem.source
-    limit = CLIP * float(np.sqrt(baseline.dispersion))
-
-    def clipped(cells: Cells) -> tuple[Sequence[Array], Sequence[float]]:
-        residual = _pearson(point, cells)
-        return [np.clip(residual, -limit, limit, out=residual)], ()
-
-    def multiply(senders: Array, receivers: Array) -> Sides:
-        return margins(source, clipped, [Sides(senders[None], receivers[None])])[0][0]
-
-    bases = random_positions(sample, max(rank) + SPARE_DIRECTIONS, rng)
+    if not any(rank):
+        return baseline.structure
+    bases = _random_bases(sample, max(rank) + SPARE_DIRECTIONS, (seed,))
     for _ in range(MOST_POWER_STEPS):
-        previous, products = bases, multiply(*bases)
-        bases = Sides(*map(_leading_rows, products, previous))
+        previous = bases
+        bases = _turned(bases, _residual_products(baseline.point, baseline.dispersion, bases))
         overlaps = [
             np.sum((new[:k] @ old.T) ** 2) - k
             for new, old, k in zip(bases, previous, rank, strict=True)
         ]
         if min(overlaps) > -0.02:
             break
+    return _fitted_to_residuals(sample, baseline, bases, rank)
 
-    sender, receiver = (
-        standardize(basis[:k], live)[0]
-        for basis, k, live in zip(bases, rank, sample.nodes, strict=True)
+
+def residual_strength(sample: Sample, point: Point, seed: int) -> tuple[float, float]:
+    """About the weighted sum of squares that one more dimension would explain, and would of noise."""
+    n_layers, n_nodes, _ = sample.source.shape
+    bases, dispersion = (
+        _random_bases(sample, SPARE_DIRECTIONS - 1, (seed,)),
+        point.pearson_dispersion(),
     )
-    # A Pearson residual is the error in the predictor times the root of the cell's information.
-    core = sender @ multiply(sender, receiver).rows.swapaxes(1, 2)
-    information = point.information.rows[:, -1, -1].sum(axis=1)
-    scale = reciprocal(np.sqrt(information * sample.counts.rows.sum(axis=1)))
-    start = baseline.structure._replace(
-        sender=sender, receiver=receiver, connection=core * scale[:, None, None]
-    )
-    return start if point.problem.likelihood.has_scale else _tamed(start)
+    noise = dispersion * (np.sqrt(n_nodes) + np.sqrt(n_layers * len(bases.rows))) ** 2
+    for _ in range(2):
+        products = _residual_products(point, dispersion, bases)
+        bases = _turned(bases, products)
+    pairs = zip(products, bases, strict=True)
+    return max(float(np.sum((side @ basis[0]) ** 2)) for side, basis in pairs), float(noise)
 
 
-def _tamed(start: Structure) -> Structure:
+def random_start(
+    sample: Sample, baseline: Baseline, rank: tuple[int, int], seed: Sequence[int]
+) -> Structure:
+    """Random positions, turned once towards the residuals."""
+    bases = _random_bases(sample, max(rank), seed)
+    bases = _turned(bases, _residual_products(baseline.point, baseline.dispersion, bases))
+    return _fitted_to_residuals(sample, baseline, bases, rank)
+
+
+def tamed(start: Structure, likelihood: Likelihood) -> Structure:
     """Shrink the layers in which a linear guess would overshoot through the link."""
+    if likelihood.has_scale:
+        return start
     spreads = [np.linalg.norm(side, axis=0).max() for side in start.positions]
     largest = np.linalg.norm(start.connection, 2, axis=(1, 2)) * np.prod(spreads)
     shrinkage = LARGEST_START / np.maximum(largest, LARGEST_START)
     return start._replace(connection=start.connection * shrinkage[:, None, None])
 
 
-def random_positions(sample: Sample, count: int, rng: np.random.Generator) -> Sides:
-    """Orthonormal random rows, dealt to nodes by their totals so that labels play no part."""
+def _random_bases(sample: Sample, count: int, seed: Sequence[int]) -> Sides:
     n_nodes = sample.source.shape[1]
-    draws = np.linalg.qr(rng.standard_normal((n_nodes, min(count, n_nodes))))[0].T
-    return Sides(
-        *(
-            draws[:, np.argsort(np.lexsort((*np.sort(other, axis=0), *np.sort(own, axis=0))))]
-            for own, other in (sample.totals, sample.totals[::-1])
-        )
+    draws = np.random.default_rng(seed).standard_normal((n_nodes, min(count, n_nodes)))
+    basis = np.linalg.qr(draws)[0].T[:, sample.order]
+    return Sides(basis, basis)
+
+
+def _turned(bases: Sides, products: Sides) -> Sides:
+    return Sides(*map(_leading_rows, products, bases))
+
+
+def _residual_products(point: Point, dispersion: float, bases: Sides) -> Sides:
+    limit = CLIP * float(np.sqrt(dispersion))
+
+    def clipped(cells: Cells) -> tuple[Sequence[Array], Sequence[float]]:
+        residual = point.pearson(cells)
+        return [np.clip(residual, -limit, limit, out=residual)], ()
+
+    probe = Sides(bases.rows[None], bases.columns[None])
+    return margins(point.problem.source, clipped, [probe])[0][0]
+
+
+def _fitted_to_residuals(
+    sample: Sample, baseline: Baseline, bases: Sides, rank: tuple[int, int]
+) -> Structure:
+    sender, receiver = (
+        standardize(basis[:k], live)[0]
+        for basis, k, live in zip(bases, rank, sample.nodes, strict=True)
     )
+    # A Pearson residual is the error in the predictor times the root of the cell's information.
+    products = _residual_products(baseline.point, baseline.dispersion, Sides(sender, receiver))
+    core = sender @ products.rows.swapaxes(1, 2)
+    information = baseline.point.information.rows[:, -1, -1].sum(axis=1)
+    scale = reciprocal(np.sqrt(information * sample.counts.rows.sum(axis=1)))
+    start = baseline.structure._replace(
+        sender=sender, receiver=receiver, connection=core * scale[:, None, None]
+    )
+    return tamed(start, baseline.point.problem.likelihood)
 
 
 def _leading_rows(products: Array, basis: Array) -> Array:
@@ -118,12 +147,6 @@ def _leading_rows(products: Array, basis: Array) -> Array:
     for _ in range(4):
         basis = np.linalg.qr(stacked.T @ (stacked @ basis.T))[0].T
     return leading_directions(basis @ stacked.T, len(basis)) @ basis
-
-
-def _pearson(point: Point, cells: Cells) -> Array:
-    score, weight = point.residuals(cells)
-    root = weight + np.finfo(weight.dtype).tiny
-    return np.divide(score, np.sqrt(root, out=root), out=root)
 
 
 def _margin_start(sample: Sample, likelihood: Likelihood) -> Structure:

@@ -1,78 +1,131 @@
-"""The second-order bias of a maximum, for every estimator."""
+"""The second-order bias of a maximum, and of the estimates that are read off it.
 
-from collections.abc import Sequence
+With ``d`` the first-order error and ``e`` the true scores, the bias solves the Hessian against
+
+    E[ -J' k3 (J d)^2 / 2 - J' w Q(d) + dJ' (e - w J d) ]
+
+where ``Q`` is the part of the predictor that is quadratic in ``d``, and ``dJ`` the change in the
+Jacobian. For independent cells with the family's variance only the first term is left, and it has
+a closed form. Otherwise the mean is taken over sign flips of whole pairs' residuals.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from mlnet._typing import Array
 from mlnet.engine.source import Cells
 from mlnet.engine.sweep import Sides, margins
+from mlnet.inference.arrow import Arrow
+from mlnet.inference.diagnostics import MOST_VARIANCE
+from mlnet.inference.leverage import leverage
+from mlnet.inference.normalize import aligned
 from mlnet.optimize.hessian import solve
 from mlnet.optimize.point import Point
-from mlnet.predictor.blocks import invert, matrix_power, quadratic_form, squares, stack
+from mlnet.predictor.blocks import invert, matrix_power, stack
+from mlnet.predictor.factors import Factors, on_cells
 from mlnet.predictor.structure import Structure
 
-#: No cell is taken to be fitted more closely than this.
-MOST_LEVERAGE = 0.9
-#: An expansion in the error of the predictor says nothing once its variance is larger than this.
-MOST_VARIANCE = 4.0
+N_FLIPS = 16
+#: The share of a first-order error at which a map's second derivative is taken.
+SMALL_STEP = 0.05
 
 
-def predictor_variance(point: Point, factor_variances: Sides) -> Sides:
-    """Thin factors of the variance of each fitted ``eta``, at unit dispersion.
+class Flips(NamedTuple):
+    """The mean second-order score, and the first-order error of each flip."""
 
-    ``factor_variances`` are the covariances that match the row and column blocks of the point's
-    information.
+    score: Array
+    errors: list[Array]
+
+
+def pair_signs(order: Array, seed: Sequence[int]) -> Array:
+    """``(n, n)``: one random sign for each unordered pair, dealt to the nodes in a given order."""
+    draws = np.random.default_rng(seed).integers(0, 2, (len(order),) * 2, dtype=np.int8)
+    signs = 1 - 2 * np.where(np.tri(len(order), dtype=bool), draws, draws.T)
+    return signs[np.ix_(order, order)]
+
+
+def flip_residuals(
+    point: Point,
+    variance: Sides,
+    order: Array,
+    seed: int,
+    arrow: Arrow | None = None,
+    jackknifed: Array | None = None,
+) -> Flips:
+    """Average the second-order terms over sign flips of the residuals.
+
+    The residuals are scaled back up for their leverage: by the ``variance`` of the predictor, or
+    half-way to the ``jackknifed`` ones.
     """
-    rows, columns = map(quadratic_form, factor_variances)
-    left, right = map(squares, point.regressors)
-    return Sides(stack(rows, left), stack(right, columns)).astype(point.problem.source.dtype)
+    dtype = point.problem.source.dtype
 
-
-def leverage(variance: Sides, weight: Array, cells: Cells) -> Array:
-    """The diagonal of the hat matrix on a tile."""
-    values = variance.product(cells.tile)
-    values *= weight
-    return np.clip(values, 0, MOST_LEVERAGE, out=values)
-
-
-def effective_dispersion(point: Point, variance: Sides) -> float:
-    """The ratio of the sandwich to the model variance, averaged over the parameters."""
-    if point.problem.likelihood.known_variance:
-        return 1.0
-
-    def kernel(cells: Cells) -> tuple[Sequence[Array], Sequence[float]]:
+    def residuals(cells: Cells) -> Array:
         score, weight = point.residuals(cells)
-        share = leverage(variance, weight, cells)
-        # Tempered, so that one event in a cell of almost no weight does not decide the ratio.
-        spread = share / np.maximum(weight, floor)
-        return (), [np.vdot(spread * score, score), np.vdot(spread * weight, 1 - share)]
+        if jackknifed is None:
+            return score / np.sqrt(1 - leverage(variance, weight, cells))
+        return ((score + jackknifed[cells.tile]) / 2).astype(dtype)
 
-    floor = 1e-6 * point.total_weight / point.problem.source.y.size
-    observed, expected = margins(point.problem.source, kernel)[1]
-    return float(observed / expected) if expected > 0 else point.dispersion
+    total, errors = np.zeros_like(point.params), []
+    for flip in range(N_FLIPS):
+        signs = pair_signs(order, (seed, flip))[None].astype(dtype)
+
+        def flipped(cells: Cells, signs: Array = signs) -> Array:
+            return residuals(cells) * cells.tile.cut(signs)
+
+        score = _parameter_score(point, flipped)
+        if arrow is None:
+            errors.append(solve(point, score, damping=1, relative=1e-4)[0])
+        else:
+            errors.append(arrow.solve(score))
+        total += _second_order_score(point, flipped, errors[-1])
+    return Flips(total / N_FLIPS, errors)
 
 
-def second_order_bias(point: Point, variance: Sides, dispersion: float, tol: float) -> Array:
-    """The bias of the parameters, ``H^-1 J' (-k3 q / 2)``, plus the pull of the ridge.
+def _parameter_score(point: Point, scores: Callable[[Cells], Array]) -> Array:
+    def kernel(cells: Cells) -> tuple[Sequence[Array], Sequence[float]]:
+        values = scores(cells)
+        return [values], [np.vdot(values, x) for x in cells.covariates]
 
-    ``q`` is the variance of the fitted predictor and ``k3`` the third cumulant of a cell. The
-    solve also takes what is left of the way to the maximum, to within the tolerance ``tol``.
-    """
-    source, likelihood = point.problem.source, point.problem.likelihood
+    (sums,), coef = margins(point.problem.source, kernel, [point.regressors])
+    return point.pull(sums, coef)
+
+
+def _second_order_score(point: Point, scores: Callable[[Cells], Array], error: Array) -> Array:
+    source, predictor = point.problem.source, point.problem.predictor
+    at, step = point.factors, predictor.push(point.params, error)
+    tangent = at.tangent(step).astype(source.dtype)
+    bend = predictor.factors(point.params + error).left - at.left - step.left
+    quadratic = Sides(stack(step.left, bend), stack(step.right, at.right)).astype(source.dtype)
 
     def kernel(cells: Cells) -> tuple[Sequence[Array], Sequence[float]]:
         weight = point.residuals(cells)[1]
-        score = dispersion * leverage(variance, weight, cells)
-        np.minimum(score, MOST_VARIANCE * weight, out=score)
-        score *= -0.5 * likelihood.weight_slope(point.surface.eta(cells))
-        return [score], [np.vdot(score, x) for x in cells.covariates]
+        change = on_cells(tangent, step.coef, cells)
+        shift = quadratic.product(cells.tile)
+        if not point.problem.likelihood.has_scale:
+            shift += change**2 * (point.weight_slope(cells) / 2)
+            np.clip(shift, -MOST_VARIANCE, MOST_VARIANCE, out=shift)
+        shift *= -weight
+        leftover = scores(cells) - weight * change
+        return [shift, leftover, leftover], [np.vdot(shift, x) for x in cells.covariates]
 
-    target = point.ridge_score - point.score
-    if not likelihood.has_scale:
-        (sums,), coef = margins(source, kernel, [point.regressors])
-        target += point.pull(sums, coef)
-    return solve(point, target, exact=True, relative=1e-10, absolute=tol * dispersion).value
+    probes = [point.regressors, Sides(step.left, step.right), point.regressors]
+    (shifted, turned, leftover), coef = margins(source, kernel, probes)
+    score = Factors.from_margins(shifted, coef)
+    score = score._replace(left=score.left + turned.rows, right=score.right + turned.columns)
+    bent = predictor.curvature(error, Factors.from_margins(leftover, coef))
+    return predictor.pull(point.params, score) + bent
+
+
+def remove_bias(point: Point, score: Array, tolerance: float) -> Array:
+    """The parameters less the bias that a second-order ``score`` causes, and the ridge's pull.
+
+    The same solve takes what is left of the way to the maximum.
+    """
+    target = score + point.ridge_score - point.score
+    bias = solve(point, target, relative=1e-10, absolute=tolerance)[0]
+    return point.problem.predictor.retract(point.params - bias)
 
 
 def deflated(structure: Structure, position_variances: Sides, nodes: Sides) -> Structure:
@@ -87,3 +140,16 @@ def deflated(structure: Structure, position_variances: Sides, nodes: Sides) -> S
         noise = identity - invert(identity[..., None] + variance[..., live]).mean(axis=-1)
         factors.append(matrix_power(identity + noise, -0.5))
     return structure._replace(connection=factors[0] @ structure.connection @ factors[1])
+
+
+def reading_bias(read: Callable[[float, int], Structure], reference: Structure) -> Array:
+    """The bias that reading the matrices off unbiased parameters adds, on the reference's axes.
+
+    ``read(step, flip)`` gives the standardised structure with a multiple of one flip's error added.
+    """
+
+    def matrices(step: float, flip: int) -> Array:
+        return aligned(read(step, flip), reference).connection
+
+    moved = [matrices(step, flip) for flip in range(N_FLIPS) for step in (SMALL_STEP, -SMALL_STEP)]
+    return (np.mean(moved, axis=0) - matrices(0.0, 0)) / SMALL_STEP**2

@@ -1,9 +1,32 @@
 """What an estimator hands to the results."""
 
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
+from mlnet.inference.degree_test import ScoreTest
+from mlnet.inference.diagnostics import Diagnostics
 from mlnet.inference.influence import Influence
 from mlnet.predictor.structure import Structure
+
+
+class Plan(NamedTuple):
+    """What a fit did, and the diagnostics that decided it.
+
+    Attributes
+    ----------
+    bias : {"analytic", "sign flips", "none"}
+    influence : {"blockwise", "exact"}
+        Exact counts the positions' influence on everything else, and each pair's whole leverage.
+    penalty : float
+    shortfalls : tuple of float
+        For each start, how far below the best it ended, in log-likelihood over dispersion.
+    """
+
+    bias: Literal["analytic", "sign flips", "none"]
+    influence: Literal["blockwise", "exact"]
+    penalty: float
+    shortfalls: tuple[float, ...]
+    diagnostics: Diagnostics
 
 
 @dataclass(frozen=True, eq=False)
@@ -13,11 +36,9 @@ class Estimate:
     Attributes
     ----------
     structure
-        Normalised, and corrected for bias if ``corrected``.
+        Normalised, and corrected for bias as the plan says.
     uncorrected
         Normalised, with the signs of ``structure``.
-    penalty
-        The ``c`` that was used.
     """
 
     structure: Structure
@@ -25,5 +46,5 @@ class Estimate:
     influence: Influence
     converged: bool
     iterations: int
-    penalty: float
-    corrected: bool
+    plan: Plan
+    degree_test: ScoreTest | None = None

@@ -8,6 +8,7 @@ import numpy as np
 from mlnet._typing import Array
 from mlnet.engine.source import Cells
 from mlnet.engine.sweep import Sides
+from mlnet.inference.arrow import Arrow
 from mlnet.optimize.point import Surface
 
 
@@ -38,26 +39,24 @@ class Directions(NamedTuple):
         return values
 
 
-class CoefResponse(NamedTuple):
-    """How the other estimates move with the ``p`` coefficients: their shapes, then ``p``."""
+class Blocks(NamedTuple):
+    """One matrix for each layer, ``(T, k1 k2, ...)``, and one for each node, ``(n, k, ...)``."""
 
     connection: Array
     sender: Array
     receiver: Array
 
 
-class Shrinkage(NamedTuple):
-    """The mean square of the pull that a penalty still has on the estimates.
+class Exact(NamedTuple):
+    """What the exact covariance needs.
 
-    Attributes
-    ----------
-    connection : (T, k1 k2, k1 k2)
-    sender, receiver : (k, k, n)
+    ``direct`` is the influence on a layer's matrix on the maximum's own axes, and ``gains`` take
+    errors from there to the reported estimates.
     """
 
-    connection: Array
-    sender: Array
-    receiver: Array
+    arrow: Arrow
+    direct: Directions
+    gains: Blocks
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,10 +71,16 @@ class Influence:
         The influence of a cell on its own layer's matrix, with the coefficients held fixed.
     sender, receiver
         Its influence on the positions of its own two nodes, likewise.
-    coef
-        Its influence on the coefficients.
     leverage
         Thin factors of the variance of the fitted predictor, or one leverage for all cells.
+    information : (T, k1 k2), (n, k1) and (n, k2)
+        One over the model's variance of each entry and each coordinate, at unit dispersion.
+    coef, response
+        A cell's influence on the coefficients, and how the other estimates move with those.
+    shrinkage
+        The mean square of the pull that a penalty still has on the estimates.
+    jackknife_scores : (T, n, n)
+        Scores that are corrected for the leverage of whole pairs.
     """
 
     surface: Surface
@@ -83,6 +88,9 @@ class Influence:
     sender: Directions
     receiver: Directions
     leverage: Sides | float
+    information: Blocks
     coef: Directions | None = None
-    response: CoefResponse | None = None
-    shrinkage: Shrinkage | None = None
+    response: Blocks | None = None
+    shrinkage: Blocks | None = None
+    exact: Exact | None = None
+    jackknife_scores: Array | None = None

@@ -37,6 +37,11 @@ def nearest_rotation(positions: Array, target: Array) -> Array:
     return left @ right
 
 
+def aligned(structure: Structure, reference: Structure) -> Structure:
+    """Rotate a standardised structure as close to the reference as it goes."""
+    return structure.rotated(*map(nearest_rotation, structure.positions, reference.positions))
+
+
 class Rotation(NamedTuple):
     """The first-order effect of an error in the connection matrices on the normalising rotation.
 
@@ -48,7 +53,7 @@ class Rotation(NamedTuple):
         Takes the errors in the matrices to the angles.
     connection : (T, k1 k2, r)
         Takes the angles to their effect on the matrices.
-    sender, receiver : (k, n, r)
+    sender, receiver : (n, k, r)
         Takes them to their effect on the positions.
     """
 
@@ -63,7 +68,7 @@ def rotation_derivative(structure: Structure) -> Rotation:
     n_layers, k1, k2 = structure.connection.shape
     planes = [(side, *ab) for side, k in enumerate((k1, k2)) for ab in combinations(range(k), 2)]
     angles, turns = np.zeros((2, len(planes), n_layers, k1, k2))
-    moves = [np.zeros((*positions.shape, len(planes))) for positions in structure.positions]
+    moves = [np.zeros((*positions.T.shape, len(planes))) for positions in structure.positions]
     for plane, (side, a, b) in enumerate(planes):
         matrices, angle, turn = (
             values.swapaxes(1, 2) if side else values
@@ -74,7 +79,7 @@ def rotation_derivative(structure: Structure) -> Rotation:
         angle[:, a], angle[:, b] = second / gap, first / gap
         turn[:, a], turn[:, b] = second, -first
         positions = structure.positions[side]
-        moves[side][a, :, plane], moves[side][b, :, plane] = positions[b], -positions[a]
+        moves[side][:, a, plane], moves[side][:, b, plane] = positions[b], -positions[a]
     shape = (len(planes), n_layers, k1 * k2)
     return Rotation(
         angles.reshape(shape).swapaxes(0, 1), turns.reshape(shape).transpose(1, 2, 0), *moves

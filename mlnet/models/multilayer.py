@@ -19,7 +19,7 @@ from mlnet.engine.sweep import serial_blas
 from mlnet.errors import Refusal
 from mlnet.estimators.counting import count_parameters
 from mlnet.estimators.covariates import CovariateError
-from mlnet.estimators.penalty import Settings
+from mlnet.estimators.search import Settings
 from mlnet.estimators.separation import Sample, usable_sample
 from mlnet.families import Family, Gaussian, likelihood_for
 from mlnet.models import options
@@ -193,6 +193,7 @@ class MultilayerLSM:
         cov_kwds: Mapping[str, Any] | None = None,
         bias_correction: bool = True,
         start_params: LSMResults | None = None,
+        n_starts: int | None = None,
         penalty: float | None = None,
         maxiter: int = 200,
         tol: float | None = None,
@@ -214,6 +215,8 @@ class MultilayerLSM:
             Subtract the second-order bias from all estimates.
         start_params : LSMResults, optional
             An earlier fit of the same shape to start from.
+        n_starts : int, optional
+            How many starting values to try. By default several, if there may be several maxima.
         penalty : float, optional
             ``c`` in the penalty ``c / (2 n) * sum_t |Theta L_t Phi'|^2``, in units of the
             dispersion. By default there is none unless the estimates run away.
@@ -223,7 +226,7 @@ class MultilayerLSM:
             The Newton decrement over the dispersion at which to stop: 1e-9 by default, and 1e-3
             from a million cells on.
         rng : seed or Generator
-            For the starting values.
+            For the starting values and the sign flips.
         n_jobs : int, optional
             Threads; one for each core by default. The results do not depend on it.
         disp : bool
@@ -244,8 +247,9 @@ class MultilayerLSM:
             settings = Settings(
                 stopping,
                 options.not_negative(penalty, "penalty"),
+                None if n_starts is None else options.whole_number(n_starts, "n_starts", 1),
                 options.flag(bias_correction, "bias_correction"),
-                np.random.default_rng(rng),
+                int(np.random.default_rng(rng).integers(2**63)),
             )
             sample = usable_sample(source, self.likelihood)
             self._check_sample(sample)

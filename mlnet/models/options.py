@@ -11,11 +11,11 @@ from mlnet.engine.source import Source
 from mlnet.engine.sweep import available_cores
 from mlnet.estimators.fusion import fit_fusion
 from mlnet.estimators.joint import fit_joint
-from mlnet.estimators.penalty import Settings
+from mlnet.estimators.search import Settings
 from mlnet.estimators.separation import Sample
 from mlnet.families import Likelihood
-from mlnet.inference.covariance import CovType
 from mlnet.inference.estimate import Estimate
+from mlnet.inference.pair_block import CovType
 from mlnet.predictor.structure import Structure
 
 Ranks = tuple[int, int]

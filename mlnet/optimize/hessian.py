@@ -15,28 +15,43 @@ from mlnet.predictor.blocks import apply
 from mlnet.predictor.factors import Factors, gram, on_cells
 from mlnet.predictor.unfolding import UnfoldingBlocks
 
+LEAST_DAMPING = 1 / 64
+DAMPING_STEP = 4.0
+
 
 def solve(
-    point: Point, target: Array, *, exact: bool, relative: float, absolute: float = 0.0
-) -> Solution:
-    """Solve with the Hessian, or with its Gauss-Newton part if not ``exact`` or not definite.
+    point: Point, target: Array, *, damping: float = 0.0, relative: float, absolute: float = 0.0
+) -> tuple[Array, float]:
+    """Solve with the Hessian, less the share ``damping`` of the residuals' part of it.
 
-    The tolerances are those of `conjugate_gradients`.
+    A damping of one leaves the Gauss-Newton part. It is raised until the matrix is definite, and
+    returned with the solution. The tolerances are for the squared residual.
     """
     blocks = point.blocks
     enough = max(absolute, relative * target @ blocks.solve(target))
-    if isinstance(blocks, UnfoldingBlocks):
-        solution = _solve_profiled(point, blocks, target, exact, enough)
-    else:
-        multiply = partial(product, point, exact=exact)
-        solution = conjugate_gradients(multiply, blocks.solve, target, enough)
-    if solution.definite or not exact:
-        return solution
-    return Solution(solve(point, target, exact=False, relative=0, absolute=enough).value, False)
+    if not point.factors.left.size:
+        damping = 1.0
+    while True:
+        if isinstance(blocks, UnfoldingBlocks):
+            value, definite = _solve_profiled(point, blocks, target, 1 - damping, enough)
+        else:
+            multiply = partial(product, point, share=1 - damping)
+            value, definite = conjugate_gradients(multiply, blocks.solve, target, enough)
+        if definite or damping == 1:
+            return value, damping
+        damping = more_damping(damping)
 
 
-def product(point: Point, direction: Array, exact: bool) -> Array:
-    """The Hessian times a direction; its Gauss-Newton part unless ``exact``."""
+def more_damping(damping: float) -> float:
+    return min(max(DAMPING_STEP * damping, LEAST_DAMPING), 1.0)
+
+
+def less_damping(damping: float) -> float:
+    return damping / DAMPING_STEP if damping > LEAST_DAMPING else 0.0
+
+
+def product(point: Point, direction: Array, share: float) -> Array:
+    """The Hessian times a direction; ``share`` is how much of the residuals' part counts."""
     source, predictor, ridge = point.problem.source, point.problem.predictor, point.problem.ridge
     at, step = point.factors, predictor.push(point.params, direction)
     tangent = at.tangent(step).astype(source.dtype)
@@ -45,32 +60,32 @@ def product(point: Point, direction: Array, exact: bool) -> Array:
         score, weight = point.residuals(cells)
         change = on_cells(tangent, step.coef, cells)
         change *= weight
-        return [change, score][: 1 + exact], [np.vdot(change, x) for x in cells.covariates]
+        return [change, score][: 1 + bool(share)], [np.vdot(change, x) for x in cells.covariates]
 
-    probes = [point.regressors, Sides(step.left, step.right)][: 1 + exact]
+    probes = [point.regressors, Sides(step.left, step.right)][: 1 + bool(share)]
     sums, coef = margins(source, kernel, probes)
     image = Factors.from_margins(sums[0], coef)
-    if exact:
-        image.left[:] -= sums[1].rows
-        image.right[:] -= sums[1].columns
+    if share:
+        image.left[:] -= share * sums[1].rows
+        image.right[:] -= share * sums[1].columns
     if ridge:
         sides, steps = (at.left, at.right), (step.left, step.right)
         for own, other in ((0, 1), (1, 0)):
-            across = _ridge_across(sides[own], sides[other], steps[other], exact)
+            across = _ridge_across(sides[own], sides[other], steps[other], share)
             image[own][:] += ridge * (gram(sides[other]) @ steps[own] + across)
     result = predictor.pull(point.params, image)
-    if exact:
-        result -= predictor.curvature(direction, point.factor_score)
+    if share:
+        result -= share * predictor.curvature(direction, point.factor_score)
     return result
 
 
-def _ridge_across(own: Array, other: Array, other_step: Array, exact: bool) -> Array:
+def _ridge_across(own: Array, other: Array, other_step: Array, share: float) -> Array:
     """How a step in ``other`` changes the gradient of ``|own' other|^2 / 2`` in ``own``."""
     cross = gram(other, other_step)
-    return (cross + cross.swapaxes(1, 2) if exact else cross) @ own
+    return (cross + share * cross.swapaxes(1, 2)) @ own
 
 
-def _across(point: Point, side: int, step: Array, exact: bool) -> Array:
+def _across(point: Point, side: int, step: Array, share: float) -> Array:
     """The block of the Hessian from one side's factors, and effects if given, to the other's."""
     source, regressors = point.problem.source, point.regressors
     width = regressors.rows.shape[1] - 1
@@ -85,21 +100,21 @@ def _across(point: Point, side: int, step: Array, exact: bool) -> Array:
         score, weight = point.residuals(cells)
         change = tangent.product(cells.tile)
         change *= weight
-        return [change, score][: 1 + exact], ()
+        return [change, score][: 1 + bool(share)], ()
 
     nothing = regressors[1 - side][:1, :0]
-    probes = [sides(regressors[side], nothing), sides(step[:, :width], nothing)][: 1 + exact]
+    probes = [sides(regressors[side], nothing), sides(step[:, :width], nothing)][: 1 + bool(share)]
     image, *curvature = (sums[1 - side] for sums in margins(source, kernel, probes)[0])
-    if exact:
-        image[:, :width] -= curvature[0]
+    if share:
+        image[:, :width] -= share * curvature[0]
     if ridge := point.problem.ridge:
         moved, other = point.factors[side], point.factors[1 - side]
-        image[:, :width] += ridge * _ridge_across(other, moved, step[:, :width], exact)
+        image[:, :width] += ridge * _ridge_across(other, moved, step[:, :width], share)
     return image
 
 
 def _solve_profiled(
-    point: Point, blocks: UnfoldingBlocks, target: Array, exact: bool, enough: float
+    point: Point, blocks: UnfoldingBlocks, target: Array, share: float, enough: float
 ) -> Solution:
     """Eliminate an unfolding's scores, whose blocks are known; that halves the iterations."""
     predictor = blocks.predictor
@@ -109,11 +124,11 @@ def _solve_profiled(
     response = np.zeros_like(scores)
 
     def to_loadings(step: Array) -> Array:
-        return _across(point, 1 - shared, step, exact)[:, :-1].sum(axis=0).ravel()
+        return _across(point, 1 - shared, step, share)[:, :-1].sum(axis=0).ravel()
 
     def multiply(flat: Array) -> Array:
         step = flat.reshape(loading_target.shape)
-        response[:] = apply(blocks.score_variance, _across(point, shared, step[None], exact))
+        response[:] = apply(blocks.score_variance, _across(point, shared, step[None], share))
         return apply(blocks.loadings.information, step).ravel() - to_loadings(response)
 
     def follow(length: Array) -> None:

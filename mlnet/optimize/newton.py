@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mlnet._typing import Array
-from mlnet.optimize.hessian import solve
+from mlnet.optimize.hessian import less_damping, more_damping, solve
 from mlnet.optimize.point import Point, Problem
 
 #: No parameter moves its cells further than this in one step, under a nonlinear link.
@@ -34,12 +34,11 @@ class Stopping:
 
 
 class Maximum(NamedTuple):
-    """Where the iteration ended. It has ``escaped`` if the interaction outgrew its bound."""
+    """Where the iteration ended."""
 
     point: Point
     iterations: int
     converged: bool
-    escaped: bool = False
 
 
 def maximize(problem: Problem, start: Array, stopping: Stopping, bound: float = np.inf) -> Maximum:
@@ -49,8 +48,7 @@ def maximize(problem: Problem, start: Array, stopping: Stopping, bound: float = 
         raise ValueError(
             "the likelihood overflows at the starting values; check the scale of the offset"
         )
-    bilinear = point.factors.left.size > 0
-    exact, amplification, iteration = False, 1.0, 0
+    damping, amplification, iteration = 1.0, 1.0, 0
     while True:
         enough, floor = stopping.tol * point.dispersion, _rounding_floor(point)
         if floor > enough and point.problem.source.dtype is np.float32:
@@ -67,10 +65,10 @@ def maximize(problem: Problem, start: Array, stopping: Stopping, bound: float = 
             return Maximum(point, iteration, converged=False)
 
         distance = norm / (point.dispersion * point.params.size)
-        step, definite = solve(
+        step, used = solve(
             point,
             point.score,
-            exact=exact and bilinear,
+            damping=damping,
             relative=float(np.clip(0.02 * distance, 1e-4, 0.03)),
             absolute=0.3 * enough / amplification,
         )
@@ -82,9 +80,21 @@ def maximize(problem: Problem, start: Array, stopping: Stopping, bound: float = 
         point, length = found
         iteration += 1
         stopping.on_step()
-        if bilinear and point.factors.largest_interaction() > bound:
-            return Maximum(point, iteration, converged=False, escaped=True)
-        exact = length == 1 and definite
+        if np.isfinite(bound) and has_escaped(point, bound):
+            return Maximum(point, iteration, converged=False)
+        if length < 1:
+            damping = more_damping(used)
+        elif used == damping:
+            # From a good start one Gauss-Newton step leads to where Newton's own are best.
+            damping = less_damping(used) if iteration > 1 else 0.0
+        else:
+            damping = used
+
+
+def has_escaped(point: Point, bound: float) -> bool:
+    """Whether the interaction has outgrown the bound, or the parameters have collapsed."""
+    collapsed = point.problem.predictor.has_collapsed(point.params)
+    return collapsed or point.factors.largest_interaction() > bound
 
 
 def _eta_size(point: Point) -> float:

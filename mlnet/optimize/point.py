@@ -81,7 +81,7 @@ class Point:
     score : array
         Minus the gradient of the loss.
     factor_score : Factors
-        The same in the factors, without any barrier.
+        The same in the factors, without any restraint.
     dispersion : float
         The sum of squared cell scores over the sum of their information.
     """
@@ -105,9 +105,10 @@ class Point:
         self.finite = bool(np.isfinite(sums).all() and np.isfinite(self._weights.rows).all())
         if self.finite:
             self.total_weight = float(self._weights.rows[:, -1].sum())
-            self.dispersion = min(float(squared_scores[0]) / self.total_weight, problem.dispersion)
+            self.squared_scores = float(squared_scores[0])
+            self.dispersion = min(self.squared_scores / self.total_weight, problem.dispersion)
             self.factor_score = self._plus_ridge_score(Factors.from_margins(scores, coef_score))
-            self.score = predictor.pull(params, self.factor_score) - predictor.barrier(params)[1]
+            self.score = predictor.pull(params, self.factor_score) - predictor.restraint(params)[1]
 
     def _evaluate(self, cells: Cells) -> tuple[Sequence[Array], Sequence[Any]]:
         score, weight = self.surface.residuals(cells)
@@ -124,12 +125,32 @@ class Point:
         """What is minimised. It takes a sweep of its own, as most steps can do without it."""
         problem = self.problem
         energy = np.sum(gram(self.factors.left) * gram(self.factors.right))
-        penalty = problem.ridge * energy / 2 + problem.predictor.barrier(self.params)[0]
+        penalty = problem.ridge * energy / 2 + problem.predictor.restraint(self.params)[0]
         return self.surface.total(problem.likelihood.loss) + float(penalty)
 
     def residuals(self, cells: Cells) -> tuple[Array, Array]:
         """The score and information of each cell of a by-layer tile. Callers only read them."""
         return self._cache.get(cells.tile.corner) or self.surface.residuals(cells)
+
+    def pearson(self, cells: Cells) -> Array:
+        """The Pearson residuals on a by-layer tile."""
+        score, weight = self.residuals(cells)
+        root = weight + np.finfo(weight.dtype).tiny
+        return np.divide(score, np.sqrt(root, out=root), out=root)
+
+    def pearson_dispersion(self) -> float:
+        """Their mean square."""
+
+        def kernel(cells: Cells) -> tuple[Sequence[Array], Sequence[Any]]:
+            residual = self.pearson(cells)
+            return (), [np.vdot(residual, residual), np.count_nonzero(cells.observed())]
+
+        total, count = margins(self.problem.source, kernel)[1]
+        return float(total / count)
+
+    def weight_slope(self, cells: Cells) -> Array | float:
+        """The derivative of the log of each cell's information."""
+        return self.problem.likelihood.weight_slope(self.surface.eta(cells))
 
     def release(self) -> None:
         """Give up the cached cells."""

@@ -81,6 +81,14 @@ class Predictor(ABC):
     def reach(self, params: Array, covariate_sizes: Array) -> Array:
         """About how far a unit of each parameter moves the cells that it touches."""
 
-    def barrier(self, params: Array) -> tuple[float, Array | float]:
-        """A penalty that holds the parameters in bounds, and its gradient."""
+    def has_collapsed(self, params: Array) -> bool:
+        """Whether the parameters have left the region in which they mean anything."""
+        return False
+
+    def with_penalty(self, penalty: float) -> "Predictor":
+        """The predictor with any restraint of its own that goes with a penalty of this size."""
+        return self
+
+    def restraint(self, params: Array) -> tuple[float, Array | float]:
+        """What that adds to the loss, and to its gradient."""
         return 0.0, 0.0

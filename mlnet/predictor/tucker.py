@@ -106,14 +106,16 @@ class NodeBlocks:
             "tan,an->tn", self.centre, step
         )
 
-    def factor_variance(self) -> Array:
+    def factor_variance(self, with_effects: bool = True) -> Array:
         n_layers, width, n_nodes = self.mean.shape
         variance = np.empty((n_layers, width + 1, width + 1, n_nodes))
         inner = np.tensordot(self._outer_chain, self.positions.inverse, axes=((0, 1), (0, 1)))
         cross = -np.einsum("tcdn,tdn->tcn", inner, self.mean)
         variance[:, :-1, :-1] = inner
         variance[:, :-1, -1] = variance[:, -1, :-1] = cross
-        variance[:, -1, -1] = self.effect_variance - np.sum(cross * self.mean, axis=1)
+        variance[:, -1, -1] = with_effects * self.effect_variance - np.sum(
+            cross * self.mean, axis=1
+        )
         return variance
 
 
@@ -157,7 +159,12 @@ class TuckerBlocks:
         step = Structure(sender, receiver, layer[:, :-1, :-1], row, column, coef)
         return self._predictor.join(self._predictor.tie(step))
 
+    def position_variances(self) -> Sides:
+        """The part of `factor_variances` that comes from the positions."""
+        return Sides(self.senders.factor_variance(False), self.receivers.factor_variance(False))
+
     def factor_variances(self) -> Sides:
+        """The covariance, at unit dispersion, that matches each block of `Information`."""
         rows = self.senders.factor_variance()
         rows[:, -1, -1] -= self._level_variance
         products = self._basis[:, None] * self._basis

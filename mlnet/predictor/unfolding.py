@@ -1,5 +1,6 @@
 """One node-mode unfolding: the layers side by side, as a matrix of low rank."""
 
+from copy import copy
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -13,9 +14,8 @@ from mlnet.predictor.structure import standardize
 
 Item = TypeVar("Item")
 
-#: The barrier's weight for each column of the unfolding. Fitting one node exactly gains less
-#: than one unit of log-likelihood per column.
-BARRIER_WEIGHT = 4.0
+#: A penalty of 0.02 holds each node's loadings as firmly as noise of unit dispersion pulls them.
+STIFFNESS_PER_PENALTY = 50.0
 
 
 class Unfolded(NamedTuple):
@@ -33,11 +33,19 @@ class Unfolded(NamedTuple):
     scores: Array
 
 
+def standardized(fit: Unfolded, live: Array) -> Unfolded:
+    """The same predictor with loadings that are centred and orthonormal over the live nodes."""
+    standard, mean, root = standardize(fit.loadings, live)
+    return Unfolded(
+        standard, np.block([[root, np.zeros((len(root), 1))], [mean, 1.0]]) @ fit.scores
+    )
+
+
 class Unfolding(Predictor):
     """The parameters are those of `Unfolded`.
 
-    A weak factor can gain likelihood by collapsing onto one node. A barrier on each node's
-    leverage, which starts well above its value at ``start``, stands in for the paper's row bound.
+    A weak factor can gain likelihood by collapsing onto a few nodes, which is what the paper's row
+    bound is for. Here a collapse calls for a penalty, and that ties the loadings to ``start``.
 
     Parameters
     ----------
@@ -54,9 +62,8 @@ class Unfolding(Predictor):
     def __init__(self, start: Unfolded, live: Array, transposed: bool, dispersion: float) -> None:
         super().__init__([part.shape for part in start])
         self.live, self.transposed = live, transposed
-        self._stiffness = BARRIER_WEIGHT * dispersion * start.scores[:, 0].size
-        leverage = np.sum(standardize(start.loadings, live)[0] ** 2, axis=0) / live.sum()
-        self._most_leverage = 2 * leverage + len(start.loadings) / live.sum()
+        self._anchor = standardize(start.loadings, live)[0]
+        self._noise, self._stiffness = dispersion * len(start.scores), 0.0
 
     def unfolded(self, params: Array) -> Unfolded:
         return Unfolded(*self.split(params))
@@ -82,15 +89,12 @@ class Unfolding(Predictor):
     def block_inverse(self, params: Array, information: Information) -> "UnfoldingBlocks":
         shared, free = self.orient(information.rows, information.columns)
         loadings = self.unfolded(params).loadings
-        own = shared[:, :-1, :-1].sum(axis=0) + self._barrier_blocks(loadings)
+        own = shared[:, :-1, :-1].sum(axis=0) + self._stiffness * np.eye(len(loadings))[..., None]
         basis = stack(loadings, self.live[None].astype(float))
         return UnfoldingBlocks(self, PositionBlocks(own, basis), invert(free))
 
     def retract(self, params: Array) -> Array:
-        loadings, scores = self.unfolded(params)
-        standard, mean, root = standardize(loadings, self.live)
-        transform = np.block([[root, np.zeros((len(root), 1))], [mean, 1.0]])
-        return self.join([standard, transform @ scores])
+        return self.join(standardized(self.unfolded(params), self.live))
 
     def reach(self, params: Array, covariate_sizes: Array) -> Array:
         result = np.ones_like(params)
@@ -98,28 +102,25 @@ class Unfolding(Predictor):
         self.unfolded(result).loadings[:] = np.sqrt(np.mean(scores**2, axis=(0, 2)))[:, None]
         return result
 
-    def barrier(self, params: Array) -> tuple[float, Array | float]:
-        loadings = self.unfolded(params).loadings
-        excess = self._excess(loadings)
-        if not excess.any():
+    def has_collapsed(self, params: Array) -> bool:
+        now, before = (np.sum(u**2, axis=0) for u in (self.unfolded(params).loadings, self._anchor))
+        return bool(np.any(now > 2 * (before + len(self._anchor))))
+
+    def with_penalty(self, penalty: float) -> "Unfolding":
+        tied = copy(self)
+        tied._stiffness = STIFFNESS_PER_PENALTY * penalty * self._noise
+        return tied
+
+    def restraint(self, params: Array) -> tuple[float, Array | float]:
+        if not self._stiffness:
             return 0.0, 0.0
-        count = self.live.sum()
-        push = 2 * self._stiffness * excess * loadings / count
-        # Leverage is unchanged by affine maps, so its gradient has no part along them.
-        basis = stack(loadings, self.live[None].astype(float))
+        # Only the span of the loadings matters: the loss is the part of the anchor outside it.
+        loadings, count = self.unfolded(params).loadings, self.live.sum()
+        overlap = self._anchor @ loadings.T / count
+        outside = self._anchor - overlap @ loadings
         gradient = np.zeros_like(params)
-        self.unfolded(gradient).loadings[:] = push - push @ basis.T @ basis / count
-        return float(self._stiffness * excess @ excess / 2), gradient
-
-    def _excess(self, loadings: Array) -> Array:
-        return np.maximum(np.sum(loadings**2, axis=0) / self.live.sum() - self._most_leverage, 0)
-
-    def _barrier_blocks(self, loadings: Array) -> Array:
-        """A positive semi-definite stand-in for the barrier's Hessian."""
-        excess, count = self._excess(loadings), self.live.sum()
-        slope = 2 * loadings / count * (excess > 0)
-        bend = 2 * excess / count * np.eye(len(loadings))[:, :, None]
-        return self._stiffness * (slope[:, None] * slope + bend)
+        self.unfolded(gradient).loadings[:] = -self._stiffness * overlap.T @ outside
+        return float(self._stiffness * np.sum(outside**2) / 2), gradient
 
 
 class UnfoldingBlocks:

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from mlnet.predictor.blocks import invert_stack
-from mlnet.results.constraints import Restriction
 from mlnet.results.hypothesis import WaldTest
 
 if TYPE_CHECKING:
@@ -33,9 +32,10 @@ def largest_changes(results: "LSMResults") -> tuple[list[Change], int]:
     """
     layout, sequence = results.layout, results.model.network.sequence
     matrices, live = results.connection, results.sample.layers
-    if not len(layout.entries) or live.sum() < 2:
+    tested = layout.entries[results.clear_entries]
+    if not len(tested) or live.sum() < 2:
         return [], 0
-    entries = matrices.reshape(len(matrices), -1)[:, layout.entries]
+    entries = matrices.reshape(len(matrices), -1)[:, tested]
     if sequence is not None:
         sequence = sequence[live[sequence]]
         first, second = sequence[:-1], sequence[1:]
@@ -47,20 +47,14 @@ def largest_changes(results: "LSMResults") -> tuple[list[Change], int]:
         layers = np.sort(layers[np.argsort(-distance)[:MOST_PAIRED]])
         first, second = (layers[index] for index in np.triu_indices(len(layers), 1))
 
-    blocks = results.covariance.direct[:, layout.entries][:, :, layout.entries]
+    blocks = results.covariance.connection.blocks[:, tested][:, :, tested]
     difference = entries[first] - entries[second]
     precision = invert_stack(blocks[first] + blocks[second])
     screen = np.einsum("pa,pab,pb->p", difference, precision, difference)
     changes = []
     for pair in np.argsort(-screen)[:SHORTLIST]:
         a, b = int(first[pair]), int(second[pair])
-        identity = np.eye(len(layout.entries))
-        restriction = Restriction(
-            np.concatenate([layout.of_layer(a), layout.of_layer(b)]),
-            np.hstack([identity, -identity]),
-            np.zeros(len(identity)),
-            f"L[{layout.layers[a]}] = L[{layout.layers[b]}]",
-        )
+        test = results.wald_test(f"L[{layout.layers[a]}] = L[{layout.layers[b]}]")
         norms = [np.linalg.norm(m) for m in (matrices[a] - matrices[b], matrices[a] + matrices[b])]
-        changes.append(Change(a, b, results.wald_test(restriction), float(2 * norms[0] / norms[1])))
+        changes.append(Change(a, b, test, float(2 * norms[0] / norms[1])))
     return sorted(changes, key=lambda change: (change.test.pvalue, -change.test.statistic)), n_pairs

@@ -24,16 +24,18 @@ class Restriction(NamedTuple):
     matrix: Array
     values: Array
     text: str
+    whole_matrices: bool = False
 
 
-def parse(constraint: Any, layout: Layout) -> Restriction:
-    """Read a string, a list of strings, a matrix, or a tuple of a matrix and its values."""
-    if isinstance(constraint, Restriction):
-        return constraint
+def parse(constraint: Any, layout: Layout, tested: Array) -> Restriction:
+    """Read a string, a list of strings, a matrix, or a tuple of a matrix and its values.
+
+    A whole matrix stands for those of its entries that are marked as ``tested``.
+    """
     if isinstance(constraint, str):
-        return _from_text(constraint, layout)
+        return _from_text(constraint, layout, tested)
     if isinstance(constraint, list | tuple) and all(isinstance(c, str) for c in constraint):
-        return _from_text(", ".join(constraint), layout)
+        return _from_text(", ".join(constraint), layout, tested)
     matrix, values = constraint if isinstance(constraint, tuple) else (constraint, 0.0)
     matrix = np.atleast_2d(np.asarray(matrix, dtype=float))
     if matrix.ndim != 2 or matrix.shape[1] != len(layout.names):
@@ -48,11 +50,11 @@ def parse(constraint: Any, layout: Layout) -> Restriction:
     return _checked(np.arange(matrix.shape[1]), matrix, values, "R params = q")
 
 
-def _from_text(text: str, layout: Layout) -> Restriction:
+def _from_text(text: str, layout: Layout, tested: Array) -> Restriction:
     known: dict[str, Array] = {}
     if len(layout.entries):
         known |= {
-            f"L[{layer}]": layout.of_layer(t)
+            f"L[{layer}]": layout.of_layer(t)[tested]
             for t, layer in enumerate(layout.layers)
             if f"L[{layer}]" in text
         }
@@ -84,7 +86,8 @@ def _from_text(text: str, layout: Layout) -> Restriction:
                 rows[np.arange(len(rows)), np.searchsorted(columns, positions[number])] = weight
             matrices.append(rows)
             values += [constant] * len(rows)
-    return _checked(columns, np.vstack(matrices), np.array(values), text)
+    restriction = _checked(columns, np.vstack(matrices), np.array(values), text)
+    return restriction._replace(whole_matrices=n_matrices > 0)
 
 
 def _linear_form(equation: str, text: str) -> tuple[dict[int, float], float]:
@@ -102,7 +105,7 @@ def _linear_form(equation: str, text: str) -> tuple[dict[int, float], float]:
 def _checked(columns: Array, matrix: Array, values: Array, text: str) -> Restriction:
     if not (np.isfinite(matrix).all() and np.isfinite(values).all()):
         raise ValueError("a restriction must be finite")
-    if not (matrix.size and matrix.any(axis=1).all()):
+    if not matrix.any(axis=1).all():
         raise ValueError(f"the restriction {text!r} has a row that restricts nothing")
     used = matrix.any(axis=0)
     return Restriction(columns[used], matrix[:, used], values, text)
@@ -110,6 +113,8 @@ def _checked(columns: Array, matrix: Array, values: Array, text: str) -> Restric
 
 def independent_rows(restriction: Restriction) -> Restriction:
     """Drop the restrictions that follow from the others."""
+    if len(restriction.matrix) < 2:
+        return restriction
     norms = np.linalg.norm(restriction.matrix, axis=1)
     matrix, values = restriction.matrix / norms[:, None], restriction.values / norms
     triangle, order = qr(matrix.T, mode="r", pivoting=True)

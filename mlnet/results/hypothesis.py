@@ -1,30 +1,44 @@
 """The result of a test."""
 
+import numpy as np
 from statsmodels.stats.contrast import ContrastResults
 
 
 class WaldTest(ContrastResults):
     """A joint test that states its null.
 
+    Under the small-sample correction the statistic is Hotelling's, and is referred to F with
+    ``df_num`` and ``df_denom`` degrees of freedom. Otherwise it is referred to chi-square and, as
+    in statsmodels, ``df_denom`` holds the number of restrictions.
+
     Attributes
     ----------
-    statistic, pvalue : float
+    statistic : float
+        The Wald statistic.
+    pvalue : float
     df : int
-        The number of restrictions. As in statsmodels, ``df_denom`` holds it too.
-    null : str
+        The number of restrictions.
+    null, note : str
     """
 
-    def __init__(self, statistic: float, df: int, null: str) -> None:
-        super().__init__(statistic=statistic, distribution="chi2", df_denom=df)
-        self.pvalue: float = float(self.pvalue)
-        self.df, self.null = df, null
+    def __init__(
+        self, statistic: float, df: int, hotelling_df: float, null: str, note: str
+    ) -> None:
+        if np.isfinite(hotelling_df):
+            denominator = hotelling_df - df + 1
+            fvalue = statistic * denominator / (hotelling_df * df)
+            super().__init__(F=fvalue, df_num=df, df_denom=denominator)
+        else:
+            super().__init__(statistic=statistic, distribution="chi2", df_denom=df)
+        self.statistic, self.df, self.null, self.note = statistic, df, null, note
+        # With nothing to test, nothing is rejected.
+        self.pvalue: float = float(self.pvalue) if df else 1.0
 
     def summary(self, xname: object = None, alpha: float = 0.05, title: object = None) -> str:
         """The null, the statistic and the p-value."""
-        return (
-            f"Wald test of H0: {self.null}\n"
-            f"statistic = {self.statistic:.2f}, df = {self.df}, {format_pvalue(self.pvalue)} (chi2)"
-        )
+        figures = f"statistic = {self.statistic:.2f}, df = {self.df}, {format_pvalue(self.pvalue)}"
+        reference = f"F, {self.df_denom:.0f} denominator df" if self.distribution == "F" else "chi2"
+        return f"Wald test of H0: {self.null}\n{figures} ({reference})\n{self.note}".rstrip()
 
     def __repr__(self) -> str:
         return self.summary()

@@ -6,23 +6,28 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import sparse, special
 from statsmodels.stats.contrast import ContrastResults
 
 from mlnet._typing import Array
 from mlnet.data.labels import as_text, near_matches
+from mlnet.errors import Refusal
 from mlnet.estimators.counting import count_parameters
 from mlnet.estimators.joint import refit_effects
 from mlnet.estimators.separation import Sample
 from mlnet.inference import fit_statistics
-from mlnet.inference.covariance import Covariance, CovType, Grouping
+from mlnet.inference.blockwise_covariance import BlockwiseCovariance
+from mlnet.inference.clarity import CLEAR, clarity
+from mlnet.inference.covariance import Contrasts, Spread
 from mlnet.inference.estimate import Estimate
-from mlnet.inference.wald import wald_statistic
+from mlnet.inference.exact_covariance import ExactCovariance
+from mlnet.inference.pair_block import CovType, Grouping
+from mlnet.inference.wald import joint_test, separate_tests
 from mlnet.optimize.point import Surface
 from mlnet.predictor.effects import effect_factors, share_levels
 from mlnet.predictor.structure import Structure
 from mlnet.report.summary import Summary
-from mlnet.results import constraints
+from mlnet.results import constraints, notes
 from mlnet.results.hypothesis import WaldTest
 from mlnet.results.names import Layout, dimensions
 from mlnet.results.overview import summarize
@@ -66,8 +71,6 @@ class LSMResults:
         As in statsmodels, ``df_model`` is the number of free parameters less one.
     """
 
-    use_t = False
-
     def __init__(
         self,
         model: "MultilayerLSM",
@@ -80,7 +83,8 @@ class LSMResults:
         self.model, self.sample, self.estimate = model, sample, estimate
         self.method, self.cov_type = method, cov_type
         self.converged, self.iterations = estimate.converged, estimate.iterations
-        self.penalty = estimate.penalty
+        self.plan, self.penalty = estimate.plan, estimate.plan.penalty
+        self.degree_test, self.use_t = estimate.degree_test, use_correction
         self.nobs, self.n_set_aside = sample.nobs, model.network.n_observed - sample.nobs
         self.df_model = count_parameters(sample, model.rank, model.degree_rank) - 1
         self.df_resid = self.nobs - self.df_model - 1
@@ -88,7 +92,15 @@ class LSMResults:
         grouping = Grouping(
             cov_type, use_correction, self.scale if cov_type == "nonrobust" else 1.0
         )
-        self.covariance = Covariance(estimate.influence, estimate.structure, grouping)
+        exact = grouping.clustered and estimate.influence.exact is not None
+        self.covariance = (ExactCovariance if exact else BlockwiseCovariance)(
+            estimate.influence, estimate.structure, grouping
+        )
+        self.clarity = clarity(
+            estimate.uncorrected, estimate.influence.information, self.plan.diagnostics.dispersion
+        )
+        self.clear_dimensions = tuple(side > CLEAR for side in self.clarity)
+        self.clear_entries = self.layout.within(*self.clear_dimensions)
 
     # Parameters
 
@@ -106,7 +118,7 @@ class LSMResults:
     @cached_property
     def bse(self) -> pd.Series:
         """The standard errors of ``params``."""
-        return self.layout.series(np.sqrt(np.diag(self.covariance.coef)), self.connection_bse)
+        return self.layout.series(np.sqrt(self.covariance.coef.variance[0]), self.connection_bse)
 
     @cached_property
     def tvalues(self) -> pd.Series:
@@ -115,12 +127,26 @@ class LSMResults:
 
     @cached_property
     def pvalues(self) -> pd.Series:
-        """Two-sided p-values for each parameter being zero."""
-        return pd.Series(2 * stats.norm.sf(np.abs(self.tvalues)), self.params.index)
+        """Two-sided p-values for being zero; NaN in a dimension that is not clear of the noise."""
+        return (2 * special.stdtr(self.df_inference, -np.abs(self.tvalues))).where(self._testable)
+
+    @cached_property
+    def df_inference(self) -> pd.Series:
+        """The degrees of freedom of each t-statistic; infinite without the correction."""
+        coef, connection = map(self._df, (self.covariance.coef, self.covariance.connection))
+        return self.layout.series(coef[0], connection)
+
+    def _df(self, spread: Spread) -> Array:
+        return spread.df if self.use_t else np.full(spread.fourth.shape, np.inf)
+
+    @cached_property
+    def _testable(self) -> Array:
+        entries = np.tile(self.clear_entries, len(self.layout.layers))
+        return np.concatenate([np.ones(len(self.layout.covariates), dtype=bool), entries])
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Intervals that cover with probability ``1 - alpha``, in the columns 0 and 1."""
-        margin = _critical_value(alpha) * self.bse
+        margin = _critical_value(alpha, self.df_inference) * self.bse
         return pd.DataFrame({0: self.params - margin, 1: self.params + margin})
 
     def cov_params(self) -> pd.DataFrame:
@@ -130,7 +156,8 @@ class LSMResults:
                 f"the covariance of {size:,} parameters would take {8 * size**2 / 1e9:.1f} GB, and "
                 f"the limit is {MOST_COV_PARAMS:,} parameters; use bse, t_test or wald_test"
             )
-        matrix = self.covariance.full()[np.ix_(self.layout.positions, self.layout.positions)]
+        everything = self.layout.contrasts(np.arange(size), sparse.eye_array(size, format="csr"))
+        matrix = self.covariance.of_contrasts(everything)
         unestimated = self.params.isna().to_numpy()
         matrix[unestimated] = matrix[:, unestimated] = np.nan
         return pd.DataFrame(matrix, self.params.index, self.params.index, copy=False)
@@ -143,7 +170,7 @@ class LSMResults:
     @cached_property
     def connection_bse(self) -> Array:
         """Their standard errors."""
-        variance = np.einsum("taa->ta", self.covariance.connection)
+        variance = self.covariance.connection.variance
         return self._by_layer(np.sqrt(variance).reshape(self.connection.shape))
 
     def _by_layer(self, values: Array) -> Array:
@@ -164,12 +191,12 @@ class LSMResults:
     @cached_property
     def sender_positions_bse(self) -> pd.DataFrame:
         """The standard errors of ``sender_positions``."""
-        return self._by_node(np.sqrt(np.einsum("aan->an", self.covariance.sender)), 0)
+        return self._by_node(np.sqrt(self.covariance.sender.variance.T), 0)
 
     @cached_property
     def receiver_positions_bse(self) -> pd.DataFrame:
         """The standard errors of ``receiver_positions``."""
-        return self._by_node(np.sqrt(np.einsum("aan->an", self.covariance.receiver)), 1)
+        return self._by_node(np.sqrt(self.covariance.receiver.variance.T), 1)
 
     def position_cov(self, node: Any, side: str = "sender") -> pd.DataFrame:
         """The covariance of one node's position as a ``"sender"`` or as a ``"receiver"``."""
@@ -178,7 +205,7 @@ class LSMResults:
             raise ValueError(f"unknown node {node!r}; {near_matches(node, as_text(nodes))}")
         index = nodes.get_loc(node)
         known = self.sample.nodes[_side_number(side)][index]
-        block = getattr(self.covariance, side)[..., index]
+        block = getattr(self.covariance, side).blocks[index]
         axes = dimensions(len(block))
         return pd.DataFrame(np.where(known, block, np.nan), axes, axes)
 
@@ -187,7 +214,8 @@ class LSMResults:
     ) -> tuple[pd.DataFrame, pd.DataFrame]:
         """The lower and the upper limits for each coordinate of one side's positions."""
         positions = getattr(self, f"{SIDES[_side_number(side)]}_positions")
-        margin = _critical_value(alpha) * getattr(self, f"{side}_positions_bse")
+        margin = getattr(self, f"{side}_positions_bse")
+        margin = margin * _critical_value(alpha, self._df(getattr(self.covariance, side)))
         return positions - margin, positions + margin
 
     def _by_node(self, values: Array, side: int) -> pd.DataFrame:
@@ -248,8 +276,9 @@ class LSMResults:
         if self.model.degree_rank is not None:
             return estimate.structure
         structure = estimate.structure
-        if estimate.corrected:
-            structure = refit_effects(self.sample, self.model.likelihood, estimate)
+        if self.plan.bias != "none":
+            start = estimate.uncorrected.effects
+            structure = refit_effects(estimate.influence.surface, structure, start)
         return share_levels(structure, self.sample.live)
 
     @cached_property
@@ -319,31 +348,51 @@ class LSMResults:
             ``(R, q)`` for ``R params = q``. A string may also name whole matrices, as in
             ``"L[1994] = L[1995]"`` or ``"L[1994] = L[1995] = L[1996]"``.
         """
-        restriction = constraints.independent_rows(constraints.parse(r_matrix, self.layout))
-        effect, covariance = self._contrast(restriction)
-        statistic, df = wald_statistic(effect - restriction.values, covariance)
-        if df < len(effect):
-            raise ValueError(
-                f"the {len(effect)} restrictions cannot be tested jointly: the data hold only {df} "
+        restriction = constraints.independent_rows(self._restriction(r_matrix))
+        note = notes.unclear(self) if restriction.whole_matrices else ""
+        if not (count := len(restriction.values)):
+            return WaldTest(0.0, 0, np.inf, restriction.text, note)
+        wald = joint_test(
+            self._contrasts(restriction),
+            restriction.values,
+            self.estimate.structure,
+            self.covariance,
+        )
+        if wald.rank < count:
+            raise Refusal(
+                f"the {count} restrictions cannot be tested jointly: the data hold only {wald.rank} "
                 "independent directions for them; test fewer at once"
             )
-        return WaldTest(statistic, df, restriction.text)
+        return WaldTest(wald.statistic, count, wald.df, restriction.text, note)
 
     def t_test(self, r_matrix: Any) -> ContrastResults:
         """Test linear restrictions one at a time; ``r_matrix`` is as in `wald_test`."""
-        restriction = constraints.parse(r_matrix, self.layout)
-        effect, covariance = self._contrast(restriction)
-        spread = np.sqrt(np.diag(covariance))
+        restriction = self._restriction(r_matrix)
+        if not len(restriction.values):
+            raise Refusal(notes.unclear(self))
+        contrasts = self._contrasts(restriction)
+        effect, spread, df = separate_tests(contrasts, self.estimate.structure, self.covariance)
         statistic = (effect - restriction.values) / spread
-        return ContrastResults(effect=effect, statistic=statistic, sd=spread, distribution="norm")
+        if df is None:
+            return ContrastResults(
+                effect=effect, statistic=statistic, sd=spread, distribution="norm"
+            )
+        return ContrastResults(effect=effect, t=statistic, sd=spread, df_denom=df)
 
-    def _contrast(self, restriction: constraints.Restriction) -> tuple[Array, Array]:
+    def _restriction(self, r_matrix: Any) -> constraints.Restriction:
+        restriction = constraints.parse(r_matrix, self.layout, self.clear_entries)
+        for column in restriction.columns[~self._testable[restriction.columns]]:
+            raise Refusal(
+                f"{self.layout.names[column]} belongs to a dimension that does not stand clear of "
+                "the noise, so no test of it is valid; test whole matrices, or lower the rank"
+            )
+        return restriction
+
+    def _contrasts(self, restriction: constraints.Restriction) -> Contrasts:
         contrasts = self.layout.contrasts(restriction.columns, restriction.matrix)
         for layer in contrasts.layers[~self.sample.layers[contrasts.layers]]:
             raise ValueError(f"layer {self.layout.layers[layer]} has no usable cell to test")
-        structure = self.estimate.structure
-        covariance = contrasts.covariance(structure, self.covariance, restriction.values)
-        return contrasts.of(structure), covariance
+        return contrasts
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """The report: the fit, the estimates, the largest changes and what was set aside."""
@@ -356,7 +405,7 @@ def _side_number(side: str) -> int:
     return SIDES.index(side)
 
 
-def _critical_value(alpha: float) -> float:
+def _critical_value(alpha: float, df: Any) -> Any:
     if not 0 < alpha < 1:
         raise ValueError(f"alpha must lie between 0 and 1; got {alpha}")
-    return float(stats.norm.isf(alpha / 2))
+    return -special.stdtrit(df, alpha / 2)

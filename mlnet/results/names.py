@@ -5,10 +5,11 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from mlnet._typing import Array
 from mlnet.data.labels import as_text
-from mlnet.inference.wald import Contrasts
+from mlnet.inference.covariance import Contrasts
 
 
 class Layout:
@@ -48,15 +49,24 @@ class Layout:
         """The positions in ``params`` of one layer's entries."""
         return len(self.covariates) + layer * len(self.entries) + np.arange(len(self.entries))
 
-    def contrasts(self, columns: Array, matrix: Array) -> Contrasts:
+    def within(self, senders: Array, receivers: Array) -> Array:
+        """Mark the ``entries`` both of whose dimensions are marked."""
+        return np.outer(senders, receivers).ravel()[self.entries]
+
+    def contrasts(self, columns: Array, matrix: Array | sparse.csr_array) -> Contrasts:
         """Contrasts from the given columns of a restriction matrix; the others are zero."""
-        n_coef, is_coef = len(self.covariates), columns < len(self.covariates)
-        coef = np.zeros((len(matrix), n_coef))
-        coef[:, columns[is_coef]] = matrix[:, is_coef]
-        layer, entry = np.divmod(columns[~is_coef] - n_coef, max(len(self.entries), 1))
+        n_coef, n_entries = len(self.covariates), self.rank[0] * self.rank[1]
+        nonzero = sparse.coo_array(matrix)
+        position = self.positions[columns][nonzero.col] - n_coef
+        is_entry = position >= 0
+        coef = np.zeros((nonzero.shape[0], n_coef))
+        coef[nonzero.row[~is_entry], position[~is_entry]] = nonzero.data[~is_entry]
+        layer, entry = np.divmod(position[is_entry], max(n_entries, 1))
         layers, slot = np.unique(layer, return_inverse=True)
-        weights = np.zeros((len(matrix), len(layers), np.prod(self.rank)))
-        weights[:, slot, self.entries[entry]] = matrix[:, ~is_coef]
+        weights = sparse.csr_array(
+            (nonzero.data[is_entry], (nonzero.row[is_entry], slot * n_entries + entry)),
+            shape=(len(coef), len(layers) * n_entries),
+        )
         return Contrasts(coef, layers, weights)
 
 

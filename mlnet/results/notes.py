@@ -7,12 +7,15 @@ import pandas as pd
 
 from mlnet._typing import Array
 from mlnet.data.labels import as_text
+from mlnet.results.hypothesis import format_pvalue
 
 if TYPE_CHECKING:
     from mlnet.results.lsm import LSMResults
 
 #: Axes whose angle has a larger standard error than this, in radians, are not told apart.
 LOOSE_ANGLE = 0.2
+#: Starts that end this close, in log-likelihood over dispersion, agree.
+SAME_MAXIMUM = 0.5
 
 
 def convergence(results: "LSMResults") -> str:
@@ -56,7 +59,7 @@ def set_aside(results: "LSMResults") -> str:
 def penalty(results: "LSMResults") -> str:
     if not results.penalty:
         return ""
-    return f"A ridge penalty of {results.penalty:g} on the interaction keeps the estimates finite."
+    return f"A penalty of {results.penalty:g} keeps the estimates finite."
 
 
 def loose_axes(results: "LSMResults") -> str:
@@ -65,6 +68,43 @@ def loose_axes(results: "LSMResults") -> str:
     return (
         "Two dimensions are nearly equal in strength, so single entries and positions mean "
         "little. Tests of whole matrices are not affected."
+    )
+
+
+def unclear(results: "LSMResults") -> str:
+    senders, receivers = results.clear_dimensions
+    if senders.all() and receivers.all():
+        return ""
+    if not results.clear_entries.any():
+        return "No dimension stands clear of the noise, so no change is detectable."
+    lists = [", ".join(map(str, np.flatnonzero(side) + 1)) for side in (senders, receivers)]
+    clear = lists[0] if lists[0] == lists[1] else f"{lists[0]} (senders) and {lists[1]} (receivers)"
+    return (
+        f"The dimensions that stand clear of the noise are: {clear}. Tests of whole matrices use "
+        "only those, and other entries get no p-value."
+    )
+
+
+def degree_test(results: "LSMResults") -> str:
+    if results.model.degree_rank is None:
+        return ""
+    if (test := results.degree_test) is None:
+        return "Score test of degree_rank: with so few layers it restricts nothing."
+    return (
+        f"Score test of degree_rank against free degree effects: t = {test.statistic:.2f}, "
+        f"{format_pvalue(test.pvalue)}."
+    )
+
+
+def starts(results: "LSMResults") -> str:
+    shortfalls = np.array(results.plan.shortfalls)
+    if len(shortfalls) == 1:
+        return ""
+    if not (lower := shortfalls[shortfalls > SAME_MAXIMUM]).size:
+        return f"All {len(shortfalls)} starts reached the same maximum."
+    return (
+        f"The starts disagree: {len(shortfalls) - len(lower)} of {len(shortfalls)} reached this "
+        f"maximum, and the next best is {lower.min():,.1f} lower in log-likelihood over dispersion."
     )
 
 

@@ -39,7 +39,15 @@ def summarize(results: "LSMResults", alpha: float) -> Summary:
             "Each change tests that two connection matrices are exactly equal. Size is the norm "
             f"of their difference over that of their mean; adj. P is Bonferroni's, for {n_pairs:,}."
         )
-    explained = (notes.set_aside, notes.unestimated, notes.penalty, notes.loose_axes)
+    explained = (
+        notes.unclear,
+        notes.degree_test,
+        notes.set_aside,
+        notes.unestimated,
+        notes.penalty,
+        notes.starts,
+        notes.loose_axes,
+    )
     remarks += [note(results) for note in explained]
     return Summary(tables, [remark for remark in remarks if remark])
 
@@ -48,7 +56,9 @@ def _header(results: "LSMResults") -> Table:
     model, network = results.model, results.model.network
     order = np.arange(len(model.layers)) if network.sequence is None else network.sequence
     first, last = (results.layout.layers[layer] for layer in order[[0, -1]])
-    covariance = results.cov_type + ", corrected" * results.covariance.grouping.corrected
+    covariance = results.cov_type
+    if results.covariance.grouping.clustered:
+        covariance += f", {results.plan.influence}{' CR3' * results.use_t}"
     left = {
         "Dep. Variable": model.endog_names,
         "Family": f"{type(model.family).__name__} ({type(model.family.link).__name__})",
@@ -56,7 +66,7 @@ def _header(results: "LSMResults") -> Table:
         "Network": "directed" if model.directed else "undirected",
         "Rank": _ranks(model.rank),
         "Degree effects": f"rank {_ranks(model.degree_rank)}" if model.degree_rank else "free",
-        "Bias correction": "yes" if results.estimate.corrected else "no",
+        "Bias correction": results.plan.bias,
         "Covariance Type": covariance,
         "Converged": f"{'yes' if results.converged else 'NO'}, {results.iterations} steps",
     }
@@ -87,12 +97,21 @@ def _estimates(results: "LSMResults", shown: np.ndarray, alpha: float) -> Table:
             _number(results.params.iloc[row], 4),
             _number(results.bse.iloc[row], 4),
             _number(results.tvalues.iloc[row], 3),
-            f"{results.pvalues.iloc[row]:.3f}",
+            f"{results.pvalues.iloc[row]:.3f}".replace("nan", ""),
             *(_number(limit, 3) for limit in interval.iloc[row]),
         ]
         for row in shown
     ]
-    header = ["", "coef", "std err", "z", "P>|z|", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
+    letter = "t" if results.use_t else "z"
+    header = [
+        "",
+        "coef",
+        "std err",
+        letter,
+        f"P>|{letter}|",
+        f"[{alpha / 2:g}",
+        f"{1 - alpha / 2:g}]",
+    ]
     return Table(rows, header)
 
 

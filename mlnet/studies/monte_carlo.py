@@ -162,7 +162,7 @@ class _Study(NamedTuple):
         except Refusal:
             results = None
         if results is None or not results.converged:
-            return _Draw({"unanswered": 1.0})
+            return _Draw({"unanswered": 1.0} if shift is None else {"power": 0.0})
 
         live = results.sample.layers
         firsts = [
@@ -172,7 +172,7 @@ class _Study(NamedTuple):
         rates = {"size" if shift is None else "power": float(np.mean(tests))} if tests else {}
         if shift is not None:
             return _Draw(rates)
-        rates["unanswered"] = 0.0
+        rates["unanswered"] = float(not results.clear_entries.all())
         if model.rank == true_model["rank"]:
             rates = self._coverage(results, truth) | rates
         if not tests:

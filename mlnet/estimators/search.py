@@ -1,0 +1,106 @@
+"""Find the best maximum, with no more penalty than it takes to keep the estimates finite."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from mlnet._typing import Array
+from mlnet.estimators.starts import Baseline
+from mlnet.optimize.newton import Maximum, Stopping, has_escaped, maximize
+from mlnet.optimize.point import Point, Problem
+
+#: The values of ``c``, tried in turn, in the penalty ``c / (2 n)`` times the squared interaction.
+LADDER = (0.0, 0.02, 0.1, 0.5)
+#: On the scale of a nonlinear link, a row whose interaction is this large is running away.
+RUNAWAY = 10.0
+#: So is a fit that needs more steps than this.
+PATIENCE = 60
+#: Rival starts are followed to this decrement, and a loss this much lower is another maximum.
+ROUGH_TOLERANCE = 0.01
+DISTINCT = 0.1
+
+
+class Settings(NamedTuple):
+    """The choices that all estimators share. ``None`` lets the data decide."""
+
+    stopping: Stopping
+    penalty: float | None
+    n_starts: int | None
+    bias_correction: bool
+    seed: int
+
+
+class Search(NamedTuple):
+    """The best maximum and the penalty it took.
+
+    ``shortfalls`` says how far below it each start ended, in log-likelihood over dispersion.
+    """
+
+    maximum: Maximum
+    penalty: float
+    shortfalls: tuple[float, ...]
+
+
+def penalised(problem: Problem, baseline: Baseline, penalty: float) -> Problem:
+    """The problem with a penalty that does not depend on the unit of ``y``."""
+    unit = 1.0 if problem.likelihood.has_scale else baseline.dispersion
+    ridge = penalty * unit / problem.source.shape[1]
+    return replace(problem, predictor=problem.predictor.with_penalty(penalty), ridge=ridge, dispersion=baseline.point.dispersion)
+
+
+def search(
+    problem: Problem,
+    start: Array,
+    baseline: Baseline,
+    settings: Settings,
+    identified: bool = True,
+    rivals: Callable[[Point, float], Sequence[Array]] = lambda point, penalty: (),
+) -> Search:
+    """Maximise from ``start``, then from the other starts that ``rivals`` gives at that penalty.
+
+    There is always a penalty unless the parameters are ``identified`` without one.
+    """
+    n_layers, n_nodes, _ = problem.source.shape
+    stopping, bound = settings.stopping, RUNAWAY
+    if problem.likelihood.has_scale:
+        # One row cannot hold more than all the residual variation that there is.
+        bound = 2 * np.sqrt(baseline.dispersion * n_layers * n_nodes)
+    *trials, last = LADDER[not identified :] if settings.penalty is None else [settings.penalty]
+    patient = replace(stopping, maxiter=min(stopping.maxiter, PATIENCE))
+    for penalty in trials:
+        first = maximize(penalised(problem, baseline, penalty), start, patient, bound)
+        if first.iterations == stopping.maxiter:
+            return Search(first, penalty, (0.0,))
+        if first.converged:
+            best, shortfalls = _best_of(first, rivals(first.point, penalty), patient, 2 * bound)
+            if best is first or (
+                best.converged and not has_escaped(best.point, bound)
+            ):
+                return Search(best, penalty, shortfalls)
+        first.point.release()
+    first = maximize(penalised(problem, baseline, last), start, stopping)
+    best, shortfalls = _best_of(first, rivals(first.point, last), stopping, np.inf)
+    return Search(best, last, shortfalls)
+
+
+def _best_of(
+    first: Maximum, starts: Sequence[Array], stopping: Stopping, bound: float
+) -> tuple[Maximum, tuple[float, ...]]:
+    if not starts:
+        return first, (0.0,)
+    problem, unit = first.point.problem, first.point.pearson_dispersion()
+    rough = replace(stopping, tol=max(stopping.tol, ROUGH_TOLERANCE))
+    best, losses = first, [first.point.loss]
+    for start in starts:
+        rival = maximize(problem, start, rough, bound)
+        rival.point.release()
+        losses.append(rival.point.loss)
+        if losses[-1] < best.point.loss - DISTINCT * unit:
+            best = rival
+    if best is not first:
+        first.point.release()
+        final = maximize(problem, best.point.params, stopping, bound)
+        best = final._replace(iterations=best.iterations + final.iterations)
+    return best, tuple(max(loss - best.point.loss, 0) / unit for loss in losses)

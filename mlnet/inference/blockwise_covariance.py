@@ -1,0 +1,152 @@
+"""The covariance in one sweep, for fits in which no pair carries much weight.
+
+An entry of a layer's matrix errs by a direct part, from that layer's cells, and by a part that
+runs through a few shared quantities: the coefficients and the angles of the normalising rotation.
+A position errs by a part from its node's own cells, and through the same shared quantities.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from mlnet._typing import Array
+from mlnet.engine.source import Cells
+from mlnet.engine.sweep import Sides, sweep
+from mlnet.engine.tiles import by_pair_block
+from mlnet.inference.covariance import Contrasts, Covariance, Spread
+from mlnet.inference.influence import Directions
+from mlnet.inference.pair_block import PairBlock
+from mlnet.predictor.factors import gram
+
+
+class _Sums(NamedTuple):
+    direct: Spread
+    cross: Array
+    shared: Array
+    nodes: list[list[Spread]]
+
+
+class BlockwiseCovariance(Covariance):
+    """Keeps each layer's block. Any other part is computed when a test asks for it."""
+
+    def _sum_squares(self) -> None:
+        rotation, n_coef = self.rotation, self.coef.blocks.shape[1]
+        shared = self._sweep()
+        self._shared = shared.blocks[0]
+        self.coef.add(Spread(shared.blocks[:, :n_coef, :n_coef], shared.fourth[:, :n_coef]))
+        self.angle_bse = np.sqrt(shared.variance[0, n_coef:])
+        spreads = (self.connection, self.sender, self.receiver)
+        self._direct = self.connection.blocks.copy()
+
+        # The coefficients move the matrices, and through them the rotation.
+        turns = [rotation.connection, rotation.sender, rotation.receiver]
+        responses = self.influence.response or [np.zeros((*t.shape[:-1], 0)) for t in turns]
+        coef_angles = np.sum(rotation.angles @ responses[0], axis=0)
+        loadings = [
+            np.concatenate([response + turn @ coef_angles, turn], axis=-1)
+            for response, turn in zip(responses, turns, strict=True)
+        ]
+        self._loadings = {
+            True: loadings[0],
+            False: np.concatenate([responses[0], np.zeros_like(turns[0])], axis=-1),
+        }
+        for spread, loading, cross in zip(spreads, loadings, (self._cross, 0.0, 0.0), strict=True):
+            spread.blocks[:] += _through_shared(loading, cross, self._shared)
+
+    def _sweep(self) -> Spread:
+        source, n_coef = self.influence.surface.source, self.coef.blocks.shape[1]
+        n_layers, n_angles, n_entries = self.rotation.angles.shape
+        n_shared = n_coef + n_angles
+        self._cross, shared = np.zeros((n_layers, n_entries, n_shared)), Spread.zeros(1, n_shared)
+        if self.grouping.clustered:
+            self._shared_errors = np.zeros((n_shared, *source.shape[1:]), source.dtype)
+        tiles = by_pair_block(source.shape, n_entries + n_coef)
+        for tile, sums in sweep(source, self._on_block, tiles):
+            self.connection.add(sums.direct)
+            self._cross += sums.cross
+            shared.add(Spread(*(part.sum(axis=0) for part in Spread.of(sums.shared))))
+            if self.grouping.clustered:
+                errors = sums.shared.reshape(n_shared, *tile.shape[1:])
+                self._shared_errors[:, tile.rows, tile.columns] = errors
+            for half, (sender, receiver) in zip((tile, tile.mirror), sums.nodes, strict=False):
+                self.sender.add(sender, half.rows)
+                self.receiver.add(receiver, half.columns)
+        return shared
+
+    def _on_block(self, cells: Cells) -> _Sums:
+        influence = self.influence
+        block = PairBlock(influence, self.grouping, cells)
+        direct = block.errors(influence.connection)
+        shared = block.over_layers(self.rotation.angles.astype(direct.dtype) @ direct)
+        if influence.coef is not None:
+            coef = block.over_layers(block.errors(influence.coef))
+            shared = np.concatenate([coef, shared], axis=1)
+
+        def own(directions: Directions, half: Cells, scores: Array, node_axis: int) -> Spread:
+            errors = directions.on(half)
+            errors *= scores
+            errors = block.over_layers(errors).transpose(node_axis, 1, 0, 5 - node_axis)
+            n_nodes, k, *groups = errors.shape
+            return Spread.of(errors.reshape(n_nodes, k, groups[0] * groups[1]))
+
+        nodes = [
+            [own(influence.sender, *half, 2), own(influence.receiver, *half, 3)]
+            for half in block.halves
+        ]
+        return _Sums(Spread.of(direct), gram(direct, shared), shared, nodes)
+
+    def _shared_loadings(self, contrasts: Contrasts, turned: bool) -> Array:
+        loadings = contrasts.on_layers(self._loadings[turned][contrasts.layers])
+        loadings[:, : contrasts.coef.shape[1]] += contrasts.coef
+        return loadings
+
+    def _sandwich(self, contrasts: Contrasts, turned: bool) -> Array:
+        if self.grouping.clustered:
+            return super()._sandwich(contrasts, turned)
+        cross = contrasts.on_layers(self._cross[contrasts.layers])
+        loadings = self._shared_loadings(contrasts, turned)
+        return contrasts.within_layers(self._direct) + _through_shared(
+            loadings, cross, self._shared
+        )
+
+    def _pair_errors(self, contrasts: Contrasts, turned: bool) -> Iterator[Array]:
+        influence, layers = self.influence, contrasts.layers
+        n_layers, n_entries, n_shared = self._cross.shape
+        loadings = self._shared_loadings(contrasts, turned)
+        shape = influence.surface.source.shape
+        if not len(layers):
+            # Blocks on the diagonal keep a pair below it, others above, and hold zeros elsewhere.
+            yield loadings @ self._shared_errors.reshape(n_shared, -1)
+            return
+        if len(layers) < n_layers:
+            share = influence.leverage
+            influence = replace(
+                influence,
+                surface=influence.surface.select(layers),
+                connection=Directions(influence.connection.thin.select(layers)),
+                leverage=share.select(layers) if isinstance(share, Sides) else share,
+            )
+
+        def kernel(cells: Cells) -> Array:
+            direct = PairBlock(influence, self.grouping, cells).errors(influence.connection)
+            _, rows, columns = cells.tile
+            shared = self._shared_errors[:, rows, columns] + self._shared_errors[
+                :, columns, rows
+            ].swapaxes(1, 2)
+            if rows == columns:
+                shared *= np.tri(shared.shape[1]) - np.eye(shared.shape[1]) / 2
+            return contrasts.on_layers(direct) + loadings @ shared.reshape(
+                n_shared, direct.shape[-1]
+            )
+
+        tiles = by_pair_block((len(layers), *shape[1:]), 2 * n_entries)
+        for _, errors in sweep(influence.surface.source, kernel, tiles):
+            yield errors
+
+
+def _through_shared(loadings: Array, cross: Array | float, shared: Array) -> Array:
+    """What the shared quantities add to the covariance of the direct parts."""
+    half = gram(loadings, cross + loadings @ shared / 2)
+    return half + half.swapaxes(-1, -2)

@@ -1,0 +1,112 @@
+"""A score test of low-rank degree effects against free ones, and the cost of their failing."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from mlnet._typing import Array
+from mlnet.engine.source import Cells
+from mlnet.engine.sweep import Sides, margins, unit_probe
+from mlnet.inference.bias import pair_signs
+from mlnet.inference.influence import Influence
+from mlnet.optimize.point import Point
+from mlnet.predictor.blocks import invert_stack, reciprocal
+from mlnet.predictor.factors import gram
+from mlnet.predictor.structure import leading_directions, side_by_side
+from mlnet.predictor.unfolding import Unfolding
+
+N_REFERENCES = 32
+
+
+class ScoreTest(NamedTuple):
+    """The test of a degree rank.
+
+    Attributes
+    ----------
+    statistic, df, pvalue
+        A one-sided t-test.
+    ratio
+        The squared scores of free degree effects over their mean under the null.
+    """
+
+    statistic: float
+    df: int
+    pvalue: float
+    ratio: float
+
+
+def degree_scores(
+    point: Point, predictor: Unfolding, degree_rank: int, order: Array, seed: int
+) -> Array | None:
+    """The score statistic for free effects in one unfolding, then its values under sign flips.
+
+    An effect's score is its row's sum of residuals. Flipping whole pairs keeps the reference right
+    under overdispersion and dependence within pairs. ``None`` if the rank restricts nothing.
+    """
+    source, side = point.problem.source, int(predictor.transposed)
+    n_layers, n_nodes = source.shape[:2]
+    if n_layers <= degree_rank:
+        return None
+    # A pair's sign is one fixed draw times one for each of its nodes, so all flips take one sweep.
+    fixed = pair_signs(order, (seed, 0, 1))[None].astype(source.dtype)
+    varying = np.random.default_rng((seed, 0, 2)).choice([-1.0, 1.0], (1, N_REFERENCES, n_nodes))
+
+    def flipped(cells: Cells) -> tuple[Sequence[Array], Sequence[float]]:
+        return [point.residuals(cells)[0] * cells.tile.cut(fixed)], ()
+
+    probe = Sides(*predictor.orient(varying[:, :0], varying[..., order]))
+    references = margins(source, flipped, [probe])[0][0][side]
+    observed = (point.factor_score.row, point.factor_score.column)[side]
+    information = point.information[side][:, -1]
+    scale = np.sqrt(reciprocal(information[:, -1:]))
+    scores = (np.concatenate([observed[:, None], references], axis=1) * scale).T
+
+    # Each node's loadings have already fitted these patterns over the layers.
+    patterns = information[:, :-1] * scale
+    patterns = (leading_directions(side_by_side(patterns), n_layers - 1) @ patterns).T
+    along = gram(patterns, scores)
+    fitted = np.sum(along * (invert_stack(gram(patterns)) @ along), axis=(0, 1))
+    return np.sum(scores**2, axis=(0, 2)) - fitted
+
+
+def degree_test(each_mode: Sequence[Array | None]) -> ScoreTest | None:
+    """Combine the unfoldings' `degree_scores`."""
+    total = sum((scores for scores in each_mode if scores is not None), np.zeros(N_REFERENCES + 1))
+    if not np.ptp(total[1:]) > 0:
+        return None
+    # The cube root of a sum of squares is close to normal.
+    observed, *references = np.cbrt(total)
+    spread = np.std(references, ddof=1) * np.sqrt(1 + 1 / N_REFERENCES)
+    statistic, df = float((observed - np.mean(references)) / spread), N_REFERENCES - 1
+    return ScoreTest(
+        statistic, df, float(special.stdtr(df, -statistic)), float(total[0] / total[1:].mean())
+    )
+
+
+def excess_error(influence: Influence, excess: float, dispersion: float) -> float:
+    """The squared error that omitted degree effects add to an entry, over its variance.
+
+    ``excess`` is their variance over that of a free effect's estimate. They reach the matrices
+    through the influence's row and column sums, and through the curvature of the link.
+    """
+    surface = influence.surface
+    source = surface.source
+    n_entries = influence.connection.thin.rows.shape[1]
+
+    def kernel(cells: Cells) -> tuple[Sequence[Array], Sequence[float]]:
+        weight = surface.residuals(cells)[1]
+        values = influence.connection.on(cells)
+        weighted = (values * weight[:, None]).swapaxes(0, 1)
+        bent = weighted * surface.likelihood.weight_slope(surface.eta(cells))
+        return [weight, *weighted, *bent], np.einsum("etij,teij->e", weighted, values)
+
+    (weights, *sums), variance = margins(source, kernel, [unit_probe(source)] * (2 * n_entries + 1))
+    leaks = [
+        sum(np.sum(part**2 * reciprocal(total)) for part, total in zip(entry, weights, strict=True))
+        for entry in sums[:n_entries]
+    ]
+    omitted = excess * np.median(reciprocal(weights.rows[weights.rows > 0]))
+    shifts = [np.sum(entry.rows.sum(axis=-1) ** 2) * omitted**2 / 4 for entry in sums[n_entries:]]
+    return float(np.max((excess * np.array(leaks) + dispersion * np.array(shifts)) / variance))

@@ -1,0 +1,88 @@
+"""One sweep that says how far a fit is from large, even and independent data."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mlnet._typing import Array
+from mlnet.engine.source import Cells
+from mlnet.engine.sweep import Sides, margins_and_pairs
+from mlnet.inference.leverage import leverage
+from mlnet.optimize.point import Point
+
+#: An expansion in the error of the predictor says nothing once its variance is larger than this.
+MOST_VARIANCE = 4.0
+
+
+class Diagnostics(NamedTuple):
+    """Summaries of the residuals, none of which but the first depends on the unit of ``y``.
+
+    Attributes
+    ----------
+    dispersion
+        The sandwich variance of the parameters over their model variance, on average.
+    leverage
+        The leverage of the cell in which a typical parameter is fitted; ``2 / n`` on even data.
+    persistence
+        The variance of a pair's residuals summed over the layers, over what independence gives.
+    unevenness
+        How far the dispersion varies between nodes, or with the mean, relative to its size.
+    """
+
+    dispersion: float
+    leverage: float
+    persistence: float
+    unevenness: float
+
+
+def diagnose(point: Point, variance: Sides) -> tuple[Diagnostics, Array]:
+    """The diagnostics and, from the same sweep, the score ``J' (-k3 q / 2)`` of the bias.
+
+    ``q`` is the ``variance`` of the fitted predictor and ``k3`` the third cumulant of a cell.
+    """
+    source, likelihood = point.problem.source, point.problem.likelihood
+    # Keeps one event in a cell of almost no weight from deciding the dispersion.
+    least_weight = 1e-6 * point.total_weight / source.y.size
+    most_variance = MOST_VARIANCE / max(point.dispersion, 1e-30)
+
+    def kernel(cells: Cells) -> tuple[Sequence[Array], Sequence[float]]:
+        score, weight = point.residuals(cells)
+        hat = leverage(variance, weight, cells)
+        scaled = weight + least_weight
+        np.sqrt(np.divide(hat, scaled, out=scaled), out=scaled)
+        scaled *= score
+        sums = [np.vdot(hat, hat)]
+        matrices = [hat, scaled, np.square(scaled)]
+        if not likelihood.has_scale:
+            pull = np.minimum(hat, most_variance * weight)
+            pull *= point.weight_slope(cells)
+            sums += [np.vdot(pull, x) for x in cells.covariates]
+            matrices.insert(0, pull)
+        return matrices, sums
+
+    probes = [] if likelihood.has_scale else [point.regressors]
+    pulls, sums, (hat, summed, squared) = margins_and_pairs(source, kernel, probes)
+    mean_leverage = sums[0] / hat.sum()
+    dispersion = squared.sum() / (hat.sum() - sums[0])
+    if not dispersion > 0:
+        return Diagnostics(0.0, mean_leverage, 1.0, 0.0), np.zeros_like(point.params)
+
+    unevenness = 0.0
+    if likelihood.known_variance:
+        dispersion = 1.0
+    else:
+        by_weight = point.squared_scores / point.total_weight / (1 - mean_leverage)
+        spreads = [_spread(squared.sum(axis=side), hat.sum(axis=side)) for side in (0, 1)]
+        unevenness = max(*spreads, abs(np.log(by_weight / dispersion)))
+    persistence = np.sum(summed**2) / squared.sum()
+    score = point.pull(pulls[0], sums[1:]) if pulls else np.zeros_like(point.params)
+    figures = map(float, (dispersion, mean_leverage, persistence, unevenness))
+    return Diagnostics(*figures), -dispersion / 2 * score
+
+
+def _spread(totals: Array, weights: Array) -> float:
+    """The weighted coefficient of variation of ``totals / weights``."""
+    used = weights > 0
+    second_moment = np.sum(totals[used] ** 2 / weights[used]) * weights.sum() / totals.sum() ** 2
+    return float(np.sqrt(max(second_moment - 1, 0)))

@@ -1,0 +1,103 @@
+"""The pair-clustered sandwich of the joint likelihood, with nothing left out.
+
+Each pair's scores move all positions and coefficients, and those move every layer's matrix.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from mlnet._typing import Array
+from mlnet.engine.source import Cells
+from mlnet.engine.sweep import sweep
+from mlnet.engine.tiles import by_pair_block
+from mlnet.inference.arrow import entry_regressors, position_regressors
+from mlnet.inference.covariance import Contrasts, Covariance, Spread
+from mlnet.inference.pair_block import PairBlock
+
+
+class _Errors(NamedTuple):
+    """What some pairs, along the last axis, add to the errors; the matrices' are unturned."""
+
+    coef: Array
+    connection: Array
+    angles: Array
+
+
+class ExactCovariance(Covariance):
+    """Keeps every pair's effect on the matrices, so that a test is one product."""
+
+    def _sum_squares(self) -> None:
+        exact, source = self.influence.exact, self.influence.surface.source
+        assert exact is not None
+        self._exact, arrow = exact, exact.arrow
+        n_layers, n_entries, size = arrow.curvature.shape
+        own_inverse = arrow.own_inverse[:, :n_entries, :n_entries]
+        self._response = arrow.response[:, :n_entries] - own_inverse @ arrow.curvature
+        self._entries = entry_regressors(arrow.at)
+
+        spreads = (self.coef, self.connection, self.sender, self.receiver)
+        self._errors: list[_Errors] = []
+        tiles = by_pair_block(source.shape, 4 * (n_entries + size // n_layers))
+        for _, (errors, parts) in sweep(source, self._on_block, tiles):
+            self._errors.append(errors)
+            for spread, part in zip(spreads, parts, strict=True):
+                spread.add(part)
+        self.angle_bse = np.sqrt(sum(np.sum(errors.angles**2, axis=1) for errors in self._errors))
+
+    def _on_block(self, cells: Cells) -> tuple[_Errors, list[Spread]]:
+        exact, arrow, rotation = self._exact, self._exact.arrow, self.rotation
+        block = PairBlock(self.influence, self.grouping, cells)
+        direct = block.errors(exact.direct).astype(float, copy=False)
+        halves = [self._partialled_scores(half, scores[:, 0]) for half, scores in block.halves]
+        scores = block.fold(halves[0], halves[-1].swapaxes(1, 2))
+        scores += np.tensordot(arrow.curvature, direct, axes=((0, 1), (0, 1)))
+        shared = arrow.observed_inverse @ scores
+
+        sender, receiver, coef = arrow.split_shared(shared)
+        raw = (
+            direct - np.tensordot(self._response, shared, 1),
+            sender.swapaxes(0, 1),
+            receiver.swapaxes(0, 1),
+        )
+        unturned = [gain @ errors for gain, errors in zip(exact.gains, raw, strict=True)]
+        angles = np.tensordot(rotation.angles, unturned[0], axes=((0, 2), (0, 1)))
+        turns = (rotation.connection, rotation.sender, rotation.receiver)
+        turned = [
+            e + np.tensordot(turn, angles, 1) for e, turn in zip(unturned, turns, strict=True)
+        ]
+        spreads = [Spread.of(errors) for errors in (coef[None], *turned)]
+        return _Errors(coef.copy(), unturned[0], angles), spreads
+
+    def _partialled_scores(self, cells: Cells, scores: Array) -> Array:
+        """``(G, rows, columns)``: the score for the shared parameters, each layer being refitted."""
+        arrow, (_, rows, columns) = self._exact.arrow, cells.tile
+        matrix, by_row, by_column = arrow.split_own(arrow.response)
+        weighted = scores[:, None] * self._entries[:, rows, columns]
+        result = np.tensordot(weighted, matrix, axes=((0, 1), (0, 1)))
+        result += scores.transpose(1, 2, 0).copy() @ by_row[:, rows].swapaxes(0, 1)
+        result += (scores.T.copy() @ by_column[:, columns].swapaxes(0, 1)).swapaxes(0, 1)
+        result = np.moveaxis(np.negative(result, out=result), -1, 0)
+
+        sender, receiver, coef = arrow.split_shared(result)
+        i, j = np.indices(scores.shape[1:])
+        regressors = position_regressors(arrow.at, slice(None))
+        sender[:, rows.start + i, i, j] += np.einsum(
+            "tij,taj->aij", scores, regressors.rows[..., columns]
+        )
+        receiver[:, columns.start + j, i, j] += np.einsum(
+            "tij,tai->aij", scores, regressors.columns[..., rows]
+        )
+        for total, covariate in zip(coef, cells.covariates, strict=True):
+            total += np.sum(scores * covariate, axis=0)
+        return result
+
+    def _pair_errors(self, contrasts: Contrasts, turned: bool) -> Iterator[Array]:
+        turn = contrasts.on_layers(self.rotation.connection[contrasts.layers]) * turned
+        for coef, connection, angles in self._errors:
+            yield (
+                contrasts.coef @ coef
+                + contrasts.on_layers(connection[contrasts.layers])
+                + turn @ angles
+            )

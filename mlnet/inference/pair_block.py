@@ -1,0 +1,90 @@
+"""The cells of a tile and of its mirror, summed into independent groups."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from mlnet._typing import Array
+from mlnet.engine.source import Cells
+from mlnet.engine.sweep import Sides
+from mlnet.inference.influence import Directions, Influence
+from mlnet.inference.leverage import leverage
+
+CovType = Literal["pair", "HC0", "nonrobust"]
+
+
+class Grouping(NamedTuple):
+    """Which cells are taken to be independent, and what stands in for their scores.
+
+    ``corrected`` scales the scores up for their leverage. ``scale`` is the dispersion that
+    ``"nonrobust"`` assumes.
+    """
+
+    cov_type: CovType
+    corrected: bool
+    scale: float = 1.0
+
+    @property
+    def clustered(self) -> bool:
+        return self.cov_type == "pair"
+
+
+class PairBlock:
+    """Turns influences into the errors that each group of cells causes.
+
+    Attributes
+    ----------
+    halves
+        The cells and their scores, ``(T, 1, rows, columns)``: the tile's, and a distinct mirror's.
+    """
+
+    def __init__(self, influence: Influence, grouping: Grouping, cells: Cells) -> None:
+        self._influence, self._grouping = influence, grouping
+        tile = cells.tile
+        self._on_diagonal = tile.rows == tile.columns
+        both = [cells] if self._on_diagonal else [cells, Cells(cells.source, tile.mirror)]
+        self.halves = [(half, self._scores(half)) for half in both]
+        self._swapped_scores = np.ascontiguousarray(self.halves[-1][1].swapaxes(2, 3))
+
+    def errors(self, directions: Directions) -> Array:
+        """What each pair, or each cell, adds to the error in each layer: ``(T, q, groups)``."""
+        cells, scores = self.halves[0]
+        values = directions.on(cells)
+        values *= scores
+        paired = self._grouping.clustered or cells.source.symmetric
+        if self._on_diagonal and not paired:
+            return _flat(values)
+        mirrored = directions.on(self.halves[-1][0], transpose=True)
+        mirrored *= self._swapped_scores
+        if paired:
+            return self.fold(values, mirrored)
+        return np.concatenate([_flat(values), _flat(mirrored)], axis=-1)
+
+    def fold(self, values: Array, mirrored: Array) -> Array:
+        """Add the two directions of each pair, both ``(..., rows, columns)``, and list the pairs."""
+        values += mirrored
+        if self._on_diagonal:
+            size = values.shape[-1]
+            values *= (np.tri(size) - np.eye(size) / 2).astype(values.dtype)
+        return _flat(values)
+
+    def over_layers(self, errors: Array) -> Array:
+        """Sum over the layers if a group runs through them."""
+        return errors.sum(axis=0, keepdims=True) if self._grouping.clustered else errors
+
+    def _scores(self, cells: Cells) -> Array:
+        influence, grouping = self._influence, self._grouping
+        if grouping.corrected and influence.jackknife_scores is not None:
+            return influence.jackknife_scores[cells.tile][:, None]
+        surface, share = influence.surface, influence.leverage
+        score, weight = surface.likelihood.derivatives(cells.y, surface.eta(cells))
+        if grouping.cov_type == "nonrobust":
+            score = np.sqrt(grouping.scale * weight)
+        elif grouping.corrected:
+            hat = leverage(share, weight, cells) if isinstance(share, Sides) else share
+            score /= 1 - hat
+        return cells.weigh(score)[:, None]
+
+
+def _flat(values: Array) -> Array:
+    return values.reshape(*values.shape[:-2], values.shape[-2] * values.shape[-1])
