@@ -64,7 +64,7 @@ def fit_joint(
     needed = plan.needs_exact_covariance(diagnostics, position_noise)
     arrow, jackknifed = None, None
     if plan.takes_exact_covariance(needed, source.shape, rank, len(at.coef)):
-        arrow = Arrow(point, at, nodes)
+        arrow = Arrow(point, at, nodes, observed=plan.pairs_persist(diagnostics))
         jackknifed = jackknife_scores(arrow, predictor_variance(point, blocks.position_variances()))
 
     structure = uncorrected = normalize(at, nodes)

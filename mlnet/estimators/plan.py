@@ -25,9 +25,14 @@ def needs_more_starts(next_strength: float, noise_strength: float, last_strength
     return next_strength > narrow * last_strength
 
 
+def pairs_persist(diagnostics: Diagnostics) -> bool:
+    """Whether the residuals look like structure, so that their part of the Hessian is no noise."""
+    return diagnostics.persistence > PERSISTENT
+
+
 def needs_flips(diagnostics: Diagnostics) -> bool:
     """Whether the bias has to come from sign flips."""
-    return diagnostics.persistence > PERSISTENT or diagnostics.unevenness > UNEVEN
+    return pairs_persist(diagnostics) or diagnostics.unevenness > UNEVEN
 
 
 def needs_exact_covariance(diagnostics: Diagnostics, position_noise: float) -> bool:

@@ -47,7 +47,12 @@ def penalised(problem: Problem, baseline: Baseline, penalty: float) -> Problem:
     """The problem with a penalty that does not depend on the unit of ``y``."""
     unit = 1.0 if problem.likelihood.has_scale else baseline.dispersion
     ridge = penalty * unit / problem.source.shape[1]
-    return replace(problem, predictor=problem.predictor.with_penalty(penalty), ridge=ridge, dispersion=baseline.point.dispersion)
+    return replace(
+        problem,
+        predictor=problem.predictor.with_penalty(penalty),
+        ridge=ridge,
+        dispersion=baseline.point.dispersion,
+    )
 
 
 def search(
@@ -75,9 +80,7 @@ def search(
             return Search(first, penalty, (0.0,))
         if first.converged:
             best, shortfalls = _best_of(first, rivals(first.point, penalty), patient, 2 * bound)
-            if best is first or (
-                best.converged and not has_escaped(best.point, bound)
-            ):
+            if best is first or (best.converged and not has_escaped(best.point, bound)):
                 return Search(best, penalty, shortfalls)
         first.point.release()
     first = maximize(penalised(problem, baseline, last), start, stopping)

@@ -64,10 +64,11 @@ class Arrow:
     curvature : (T, k1 k2, G)
     observed_inverse : (G, G)
         The residuals' part of the Hessian between the matrices and the shared parameters, and
-        ``shared_inverse`` with all such parts counted.
+        ``shared_inverse`` with all such parts counted. Unless ``observed``, that part is taken
+        at its mean of zero.
     """
 
-    def __init__(self, point: Point, at: Structure, nodes: Sides) -> None:
+    def __init__(self, point: Point, at: Structure, nodes: Sides, observed: bool) -> None:
         self.point, self.at = point, at
         source = point.problem.source
         self.n_entries = n_entries = at.connection[0].size
@@ -75,7 +76,7 @@ class Arrow:
         information, bend = np.zeros((2, size, size))
         stored: list[Array] = []
         tiles = whole_layers(source.shape, n_entries + 4 * (len(at.sender) + len(at.receiver)))
-        for tile, (layers, *sums) in sweep(source, partial(_eliminate, point, at), tiles):
+        for tile, (layers, *sums) in sweep(source, partial(_eliminate, point, at, observed), tiles):
             stored = stored or [np.empty((source.shape[0], *part.shape[1:])) for part in layers]
             for whole, part in zip(stored, layers, strict=True):
                 whole[tile.layers] = part
@@ -93,13 +94,15 @@ class Arrow:
         )
         scale = np.sqrt(reciprocal(np.diag(information)))
         self.shared_inverse = _constrained_inverse(information, scale, constraints, np.linalg.inv)
+        self.observed_inverse = self.shared_inverse
         try:
-            self.observed_inverse = _constrained_inverse(
-                information + bend, scale, constraints, _definite_inverse
-            )
+            if observed:
+                self.observed_inverse = _constrained_inverse(
+                    information + bend, scale, constraints, _definite_inverse
+                )
         except np.linalg.LinAlgError:
             # Only short of a maximum, or along a direction that is flat to rounding.
-            self.observed_inverse, self.curvature = self.shared_inverse, 0 * self.curvature
+            self.curvature[:] = 0
 
     def solve(self, score: Array) -> Array:
         """Solve with the Gauss-Newton part of the Hessian."""
@@ -137,7 +140,9 @@ def position_regressors(at: Structure, layers: slice) -> Sides:
     return Sides(connection @ at.receiver, connection.swapaxes(1, 2) @ at.sender)
 
 
-def _eliminate(point: Point, at: Structure, cells: Cells) -> tuple[_Layers, Array, Array]:
+def _eliminate(
+    point: Point, at: Structure, observed: bool, cells: Cells
+) -> tuple[_Layers, Array, Array]:
     score, weight = (part.astype(float) for part in point.surface.residuals(cells))
     # The ridge acts as a cell of the interaction alone that was observed to be zero.
     ridge, entries = point.problem.ridge, entry_regressors(at)
@@ -147,7 +152,7 @@ def _eliminate(point: Point, at: Structure, cells: Cells) -> tuple[_Layers, Arra
     shared -= np.tensordot(between, response, axes=((0, 1), (0, 1)))
 
     connection = at.connection[cells.tile.layers]
-    pulled = score - ridge * (at.sender.T @ connection @ at.receiver)
+    pulled = observed * (score - ridge * (at.sender.T @ connection @ at.receiver))
     curvature, direct = _curvature(at, connection, pulled, len(shared))
     count = len(entries)
     moved = response[:, :count] - own_inverse[:, :count, :count] @ curvature / 2

@@ -21,15 +21,20 @@ from mlnet.inference.arrow import Arrow
 from mlnet.inference.diagnostics import MOST_VARIANCE
 from mlnet.inference.leverage import leverage
 from mlnet.inference.normalize import aligned
-from mlnet.optimize.hessian import solve
+from mlnet.optimize.hessian import more_damping, solve
 from mlnet.optimize.point import Point
-from mlnet.predictor.blocks import invert, matrix_power, stack
+from mlnet.predictor.blocks import matrix_function, stack
 from mlnet.predictor.factors import Factors, on_cells
 from mlnet.predictor.structure import Structure
 
 N_FLIPS = 16
 #: The share of a first-order error at which a map's second derivative is taken.
 SMALL_STEP = 0.05
+#: Positions have unit variance. A linearised error goes on growing where the true one cannot.
+MOST_NODE_NOISE = 2.0
+MOST_NOISE = 0.5
+#: No correction multiplies the largest interaction by more than this.
+MOST_GROWTH = 2.0
 
 
 class Flips(NamedTuple):
@@ -123,22 +128,38 @@ def remove_bias(point: Point, score: Array, tolerance: float) -> Array:
 
     The same solve takes what is left of the way to the maximum.
     """
-    target = score + point.ridge_score - point.score
-    bias = solve(point, target, relative=1e-10, absolute=tolerance)[0]
-    return point.problem.predictor.retract(point.params - bias)
+    predictor, target = point.problem.predictor, score + point.ridge_score - point.score
+    most = MOST_GROWTH * point.factors.largest_interaction()
+    damping, length = 0.0, 1.0
+    while True:
+        if length == 1:
+            bias, damping = solve(
+                point, target, damping=damping, relative=1e-10, absolute=tolerance
+            )
+        corrected = predictor.retract(point.params - length * bias)
+        if predictor.factors(corrected).largest_interaction() <= most:
+            return corrected
+        # An expansion cannot be followed far along a direction in which the likelihood is flat.
+        if damping < 1:
+            damping = more_damping(damping)
+        else:
+            length /= 2
 
 
 def deflated(structure: Structure, position_variances: Sides, nodes: Sides) -> Structure:
     """Undo the growth of the connection matrices that comes of normalising noisy positions.
 
-    ``position_variances`` holds each node's covariance, ``(k, k, n)`` on each side.
+    ``position_variances`` holds each node's covariance, ``(k, k, n)`` on each side. If noise
+    is the share ``C`` of the positions' variance, the matrices are too large by ``(I - C)^(-1/2)``.
     """
     factors = []
     for variance, live in zip(position_variances, nodes, strict=True):
-        identity = np.eye(len(variance))
-        # V (I + V)^-1 is V to first order, and a node that is all noise counts as just that.
-        noise = identity - invert(identity[..., None] + variance[..., live]).mean(axis=-1)
-        factors.append(matrix_power(identity + noise, -0.5))
+        noise = matrix_function(
+            np.moveaxis(variance, -1, 0)[live], lambda v: v.clip(0, MOST_NODE_NOISE)
+        )
+        factors.append(
+            matrix_function(noise.mean(axis=0), lambda v: np.sqrt(1 - v.clip(0, MOST_NOISE)))
+        )
     return structure._replace(connection=factors[0] @ structure.connection @ factors[1])
 
 

@@ -72,8 +72,13 @@ class Spread(NamedTuple):
 
     @property
     def df(self) -> Array:
-        """Satterthwaite's degrees of freedom, from the groups' shares of each variance."""
-        return np.maximum(2 * self.variance**2 * reciprocal(self.fourth), 2)
+        """The degrees of freedom of each variance."""
+        return wishart_df(self.fourth * reciprocal(self.variance**2), 1)
+
+
+def wishart_df(squared_shares: Array | float, size: int) -> Array:
+    """The number of equal, normal groups that would have these squared shares of a covariance."""
+    return np.maximum(size * (size + 2) / np.maximum(squared_shares, 1e-9) - 2, size + 1)
 
 
 class Covariance(ABC):
@@ -130,4 +135,4 @@ class Covariance(ABC):
         """Those of the Wishart matrix that varies as much as their covariance does."""
         precision, q = invert_stack(matrix[None])[0], len(matrix)
         shares = (np.sum(e * (precision @ e), axis=0) for e in self._pair_errors(contrasts, turned))
-        return q * (q + 1) / min(max(sum(share @ share for share in shares), 1e-12), q)
+        return float(wishart_df(sum(share @ share for share in shares), q))

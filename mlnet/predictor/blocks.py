@@ -4,6 +4,8 @@ The batch runs along the last axis, ``(..., d, d, n)``, so that each step is one
 operation instead of ``n`` calls to LAPACK.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from mlnet._typing import Array
@@ -74,11 +76,16 @@ def quadratic_form(blocks: Array) -> Array:
     return blocks[..., first, second, :] * np.where(first == second, 1.0, 2.0)[:, None]
 
 
+def matrix_function(matrices: Array, function: Callable[[Array], Array]) -> Array:
+    """Apply a function to the eigenvalues of symmetric matrices, ``(..., d, d)``."""
+    values, vectors = np.linalg.eigh(matrices)
+    return (vectors * function(values)[..., None, :]) @ vectors.swapaxes(-1, -2)
+
+
 def matrix_power(matrix: Array, power: float) -> Array:
     """A power of one symmetric positive definite matrix."""
-    values, vectors = np.linalg.eigh(matrix)
-    floor = max(SINGULAR**2 * values.max(initial=0.0), 1e-290)
-    return (vectors * np.maximum(values, floor) ** power) @ vectors.T
+    floor = max(SINGULAR**2 * np.trace(matrix), 1e-290)
+    return matrix_function(matrix, lambda values: np.maximum(values, floor) ** power)
 
 
 class PositionBlocks:
