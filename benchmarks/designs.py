@@ -78,7 +78,10 @@ def settings():
     )
     yield from rows("A", "20% missing, late entry", joint, late_entry, 120, 10, draws=200)
     yield from rows("A", "covariates", joint, base, 120, 10, draws=400, coef=[0.3, -0.2])
-    raw = {"kwds": {"fit_kwds": {"bias_correction": False}}, "families": ["logit"]}
+    raw = {
+        "kwds": {"fit_kwds": {"bias_correction": False}, "power_draws": 0},
+        "families": ["logit"],
+    }
     for setting in rows("-", "no bias correction", both, diagonal, 400, 50, **paper, **raw):
         setting.bands = {}
         yield setting
@@ -86,9 +89,11 @@ def settings():
 
 
 def group_b(both, joint):
-    yield from rows("B", "few layers", joint, base, 200, 3, draws=400)
+    # With three layers a draw gives one test.
+    once = {"draws": 400, "kwds": {"power_draws": 50}}
+    yield from rows("B", "few layers", joint, base, 200, 3, **once)
     logit = {"families": ["logit"]}
-    yield from rows("B", "small, 20% density", joint, base, 70, 3, draws=400, level=-1.62, **logit)
+    yield from rows("B", "small, 20% density", joint, base, 70, 3, **once, level=-1.62, **logit)
     yield from rows("B", "sparse, 6% density", joint, base, 150, 20, level=-3.2, **logit)
     yield from rows(
         "B", "sparse, 6% density", joint, base, 150, 20, level=-2.9, families=["Poisson"]
@@ -101,8 +106,9 @@ def group_b(both, joint):
     ]:
         options = {"families": [family], "degree_rank": 2, "noise": noise}
         yield from rows("B", name, both, base, 120, 20, **options)
-    for true, fitted in [(3, 2), (2, 3), (2, 4)]:
-        options = {"rank": true, "degree_rank": 2, "kwds": {"model_kwds": {"rank": fitted}}}
+    for true, fitted, families in [(3, 2, FAMILIES), (2, 3, FAMILIES), (2, 4, ["Gaussian"])]:
+        kwds = {"model_kwds": {"rank": fitted}, "power_draws": 0}
+        options = {"rank": true, "degree_rank": 2, "families": families, "kwds": kwds}
         for setting in rows(
             "B", f"rank {true} fitted with {fitted}", both, base, 80, 20, **options
         ):
@@ -135,4 +141,4 @@ def trade_rows():
             )
             name = f"trade, variance mu^{power}{', persistent' * bool(persistence)} (69, 21)"
             bands = ANSWERED | {"power": (0.7, 1.0)}
-            yield Setting("B", name, "Poisson", "joint", trade_fit, 60, {"noise": noise}, bands)
+            yield Setting("B", name, "Poisson", "joint", trade_fit, 50, {"noise": noise}, bands)

@@ -68,7 +68,7 @@ class _MarkMissing(patsy.NAAction):
     def handle_NA(self, values: list[Any], is_NAs: list[Array], origins: Any) -> list[Any]:
         self.missing = np.any(is_NAs, axis=0)
         # patsy codes a missing category as -1, and refuses to build a row from that.
-        return [np.maximum(v, 0) if v.ndim == 1 and v.dtype == np.int32 else v for v in values]
+        return [np.maximum(v, 0) if v.ndim == 1 else v for v in values]
 
 
 def _covariates(terms: list[patsy.Term], columns: Any, scope: Any) -> dict[str, Array]:

@@ -148,7 +148,7 @@ class _Checks:
         count, example = 0, None
         for tile, bad in sweep(self._source, lambda c: ~holds(c.tile.cut(values)) & c.observed()):
             if bad.any():
-                count += np.count_nonzero(bad)
+                count += int(np.count_nonzero(bad))
                 example = example or tuple(np.argwhere(bad)[0] + tile.corner)
         if example:
             value = np.broadcast_to(values, self._source.shape)[example]

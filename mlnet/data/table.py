@@ -62,7 +62,8 @@ class Placement:
         self._absent = ~(self._listed | (self._mirrored and self._listed.swapaxes(1, 2)))
         if not self_loops:
             self._absent[:, np.arange(n_nodes), np.arange(n_nodes)] = False
-        self.n_absent = np.count_nonzero(np.triu(self._absent) if self._mirrored else self._absent)
+        counted = np.triu(self._absent) if self._mirrored else self._absent
+        self.n_absent = int(np.count_nonzero(counted))
 
     def meaning_of_absent(
         self, absent: str | None, response: Array, likelihood: Likelihood, has_regressors: bool

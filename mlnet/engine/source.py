@@ -91,7 +91,7 @@ class Cells:
             values = np.where(self._counted, values, 0)
         return self.blank(values.astype(self.source.dtype, order="C"))
 
-    @property
+    @cached_property
     def covariates(self) -> list[Array]:
         return [self._working(x) for x in self.source.covariates]
 
@@ -124,7 +124,7 @@ class Cells:
 
     def _working(self, values: Array) -> Array:
         part = self.tile.cut(values).astype(self.source.dtype, copy=False)
-        return np.broadcast_to(part, self.tile.shape)
+        return part if part.shape == self.tile.shape else np.broadcast_to(part, self.tile.shape)
 
     @property
     def _diagonal(self) -> tuple[slice, Array, Array]:

@@ -24,7 +24,7 @@ class Tile(NamedTuple):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(len(range(axis.start, axis.stop)) for axis in self)
+        return tuple([axis.stop - axis.start for axis in self])
 
     @property
     def corner(self) -> tuple[int, ...]:

@@ -69,7 +69,6 @@ def fit_mode(
         predictor.unfolded(point.params),
         live,
         loading_variance(point, blocks, diagnostics.leverage),
-        blocks.score_variance,
     )
     scores = degree_scores(point, predictor, degree_rank, sample.order, settings.seed)
     return FittedMode(found, mode, variance, diagnostics, bias_score, scores)

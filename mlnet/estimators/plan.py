@@ -8,7 +8,9 @@ PERSISTENT = 1.25
 UNEVEN = 0.25
 #: Beyond these, the diagonal blocks of the information no longer stand for the whole.
 HIGH_LEVERAGE = 0.03
-NOISY_POSITIONS = 0.02
+NOISY_POSITIONS = 0.05
+#: With persistent pairs, no blockwise correction makes up for more leverage than this.
+DOMINANT_LEVERAGE = 0.15
 #: The exact covariance is always taken below the first cost, and never above the others.
 CHEAP_FLOPS = 1e9
 MOST_FLOPS = 6e11
@@ -38,6 +40,11 @@ def needs_flips(diagnostics: Diagnostics) -> bool:
 def needs_exact_covariance(diagnostics: Diagnostics, position_noise: float) -> bool:
     """Whether some pairs, or the error in the positions, weigh too much for blocks."""
     return diagnostics.leverage > HIGH_LEVERAGE or position_noise > NOISY_POSITIONS
+
+
+def is_dominated(diagnostics: Diagnostics) -> bool:
+    """Whether a few persistent pairs carry so much of the fit that blocks would mislead."""
+    return pairs_persist(diagnostics) and diagnostics.leverage > DOMINANT_LEVERAGE
 
 
 def takes_exact_covariance(

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from mlnet._typing import Array
+from mlnet.engine.sweep import run_together
 from mlnet.estimators.starts import Baseline
 from mlnet.optimize.newton import Maximum, Stopping, has_escaped, maximize
 from mlnet.optimize.point import Point, Problem
@@ -18,7 +20,7 @@ RUNAWAY = 10.0
 #: So is a fit that needs more steps than this.
 PATIENCE = 60
 #: Rival starts are followed to this decrement, and a loss this much lower is another maximum.
-ROUGH_TOLERANCE = 0.01
+ROUGH_TOLERANCE = 0.3
 DISTINCT = 0.1
 
 
@@ -68,7 +70,9 @@ def search(
     There is always a penalty unless the parameters are ``identified`` without one.
     """
     n_layers, n_nodes, _ = problem.source.shape
-    stopping, bound = settings.stopping, RUNAWAY
+    # The solve that removes the bias also takes the last of the way to the maximum.
+    slack = 10 if settings.bias_correction else 1
+    stopping, bound = replace(settings.stopping, tol=slack * settings.stopping.tol), RUNAWAY
     if problem.likelihood.has_scale:
         # One row cannot hold more than all the residual variation that there is.
         bound = 2 * np.sqrt(baseline.dispersion * n_layers * n_nodes)
@@ -96,9 +100,14 @@ def _best_of(
     problem, unit = first.point.problem, first.point.pearson_dispersion()
     rough = replace(stopping, tol=max(stopping.tol, ROUGH_TOLERANCE))
     best, losses = first, [first.point.loss]
-    for start in starts:
-        rival = maximize(problem, start, rough, bound)
+
+    def follow(start: Array, n_jobs: int) -> Maximum:
+        source = replace(problem.source, n_jobs=n_jobs)
+        rival = maximize(replace(problem, source=source), start, rough, bound)
         rival.point.release()
+        return rival
+
+    for rival in run_together(problem.source, [partial(follow, start) for start in starts]):
         losses.append(rival.point.loss)
         if losses[-1] < best.point.loss - DISTINCT * unit:
             best = rival

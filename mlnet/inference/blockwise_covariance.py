@@ -79,7 +79,11 @@ class BlockwiseCovariance(Covariance):
         influence = self.influence
         block = PairBlock(influence, self.grouping, cells)
         direct = block.errors(influence.connection)
-        shared = block.over_layers(self.rotation.angles.astype(direct.dtype) @ direct)
+        angles = self.rotation.angles.astype(direct.dtype)
+        if self.grouping.clustered:
+            shared = np.tensordot(angles, direct, axes=((0, 2), (0, 1)))[None]
+        else:
+            shared = angles @ direct
         if influence.coef is not None:
             coef = block.over_layers(block.errors(influence.coef))
             shared = np.concatenate([coef, shared], axis=1)

@@ -95,7 +95,7 @@ class Covariance(ABC):
     angle_bse: Array
 
     def __init__(self, influence: Influence, structure: Structure, grouping: Grouping) -> None:
-        self.influence, self.grouping = influence, grouping
+        self.influence, self.structure, self.grouping = influence, structure, grouping
         self.rotation = rotation_derivative(structure)
         self.coef = Spread.zeros(1, len(structure.coef))
         self.connection = Spread.zeros(len(structure.connection), structure.connection[0].size)
@@ -120,7 +120,7 @@ class Covariance(ABC):
         )
 
     def of_contrasts(self, contrasts: Contrasts, turned: bool = True) -> Array:
-        """Their covariance; ``turned`` counts the error in the normalising rotation."""
+        """Their covariance; ``turned`` counts the error in the axes that normalising picks."""
         matrix = self._sandwich(contrasts, turned)
         if self.influence.shrinkage is not None:
             matrix += contrasts.within_layers(self.influence.shrinkage.connection)

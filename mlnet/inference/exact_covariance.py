@@ -14,15 +14,22 @@ from mlnet.engine.sweep import sweep
 from mlnet.engine.tiles import by_pair_block
 from mlnet.inference.arrow import entry_regressors, position_regressors
 from mlnet.inference.covariance import Contrasts, Covariance, Spread
+from mlnet.inference.normalize import linear_moves
 from mlnet.inference.pair_block import PairBlock
+from mlnet.predictor.blocks import invert_stack, with_ones
+from mlnet.predictor.factors import gram
 
 
 class _Errors(NamedTuple):
-    """What some pairs, along the last axis, add to the errors; the matrices' are unturned."""
+    """What some pairs, along the last axis, add to the errors.
+
+    ``axes`` is the linear map of the positions that best accounts for their error when each node
+    counts by its information. It is large where poorly measured nodes sway the normalisation.
+    """
 
     coef: Array
     connection: Array
-    angles: Array
+    axes: Array
 
 
 class ExactCovariance(Covariance):
@@ -37,14 +44,20 @@ class ExactCovariance(Covariance):
         self._response = arrow.response[:, :n_entries] - own_inverse @ arrow.curvature
         self._entries = entry_regressors(arrow.at)
 
-        spreads = (self.coef, self.connection, self.sender, self.receiver)
+        self._moves = linear_moves(self.structure.connection)
+        self._regressions = list(
+            map(_regression, self.structure.positions, self.influence.information[1:])
+        )
+
+        angles = Spread.zeros(1, self.rotation.angles.shape[1])
+        spreads = (angles, self.coef, self.connection, self.sender, self.receiver)
         self._errors: list[_Errors] = []
         tiles = by_pair_block(source.shape, 4 * (n_entries + size // n_layers))
         for _, (errors, parts) in sweep(source, self._on_block, tiles):
             self._errors.append(errors)
             for spread, part in zip(spreads, parts, strict=True):
                 spread.add(part)
-        self.angle_bse = np.sqrt(sum(np.sum(errors.angles**2, axis=1) for errors in self._errors))
+        self.angle_bse = np.sqrt(angles.variance[0])
 
     def _on_block(self, cells: Cells) -> tuple[_Errors, list[Spread]]:
         exact, arrow, rotation = self._exact, self._exact.arrow, self.rotation
@@ -67,8 +80,12 @@ class ExactCovariance(Covariance):
         turned = [
             e + np.tensordot(turn, angles, 1) for e, turn in zip(unturned, turns, strict=True)
         ]
-        spreads = [Spread.of(errors) for errors in (coef[None], *turned)]
-        return _Errors(coef.copy(), unturned[0], angles), spreads
+        spreads = [Spread.of(errors) for errors in (angles[None], coef[None], *turned)]
+        axes = [
+            (regression @ errors.swapaxes(0, 1)).reshape(len(regression) ** 2, scores.shape[-1])
+            for regression, errors in zip(self._regressions, turned[1:], strict=True)
+        ]
+        return _Errors(coef.copy(), turned[0], np.concatenate(axes)), spreads
 
     def _partialled_scores(self, cells: Cells, scores: Array) -> Array:
         """``(G, rows, columns)``: the score for the shared parameters, each layer being refitted."""
@@ -94,10 +111,14 @@ class ExactCovariance(Covariance):
         return result
 
     def _pair_errors(self, contrasts: Contrasts, turned: bool) -> Iterator[Array]:
-        turn = contrasts.on_layers(self.rotation.connection[contrasts.layers]) * turned
-        for coef, connection, angles in self._errors:
-            yield (
-                contrasts.coef @ coef
-                + contrasts.on_layers(connection[contrasts.layers])
-                + turn @ angles
-            )
+        moves = contrasts.on_layers(self._moves[contrasts.layers]) * (not turned)
+        for coef, connection, axes in self._errors:
+            entries = contrasts.on_layers(connection[contrasts.layers])
+            yield contrasts.coef @ coef + entries + moves @ axes
+
+
+def _regression(positions: Array, information: Array) -> Array:
+    """``(k, k, n)``: takes each dimension's errors to their weighted slopes on the positions."""
+    design = with_ones(positions)
+    weighted = design * information.T[:, None]
+    return (invert_stack(gram(weighted, design)) @ weighted)[:, :-1]

@@ -10,7 +10,16 @@ from mlnet.engine.source import Cells
 from mlnet.engine.sweep import Sides, margins
 from mlnet.inference.influence import Blocks, Directions, Influence
 from mlnet.optimize.point import Point, Surface
-from mlnet.predictor.blocks import invert, invert_stack, reciprocal, stack, unpack, with_ones
+from mlnet.predictor.blocks import (
+    invert,
+    invert_stack,
+    matrix_function,
+    reciprocal,
+    squares,
+    stack,
+    unpack,
+    with_ones,
+)
 from mlnet.predictor.factors import gram
 from mlnet.predictor.structure import Structure, leading_directions, side_by_side
 from mlnet.predictor.unfolding import Unfolded, UnfoldingBlocks
@@ -27,14 +36,12 @@ class Mode(NamedTuple):
     live : (T, n) bool
         Its columns that have cells.
     loading_variance : (d - 1, d - 1, n)
-    score_variance : (T, d, d, n)
-        Inverse informations.
+        The inverse curvature of the profile likelihood.
     """
 
     fit: Unfolded
     live: Array
     loading_variance: Array
-    score_variance: Array
 
 
 def fuse(fits: Sequence[Unfolded], modes: Sequence[Mode], rank: tuple[int, int]) -> Structure:
@@ -96,11 +103,11 @@ def loading_variance(point: Point, blocks: UnfoldingBlocks, leverage: float) -> 
     (sums,), _ = margins(point.problem.source, squared_scores, [Sides(*probe)])
     noise = unpack(blocks.predictor.orient(*sums)[0].sum(axis=0))
     signal = blocks.predictor.orient(*point.information[:2])[0][:, :-1, :-1].sum(axis=0)
-    sizes, axes = np.linalg.eigh(np.moveaxis(invert(signal), -1, 0) / (1 - leverage))
-    root = axes * np.sqrt(np.maximum(sizes, 0))[:, None]
-    shares, axes = np.linalg.eigh(root.swapaxes(1, 2) @ np.moveaxis(noise, -1, 0) @ root)
-    factor = root @ axes / np.sqrt(np.maximum(1 - shares, LEAST_CURVATURE))[:, None]
-    return np.moveaxis(gram(factor), 0, -1)
+    plain = np.moveaxis(invert((1 - leverage) * signal), -1, 0)
+    root = matrix_function(plain, lambda v: np.sqrt(v.clip(0)))
+    shares = root @ np.moveaxis(noise, -1, 0) @ root
+    inflation = matrix_function(shares, lambda v: 1 / (1 - v).clip(LEAST_CURVATURE))
+    return np.moveaxis(root @ inflation @ root, 0, -1)
 
 
 def position_variances(structure: Structure, modes: Sequence[Mode]) -> Sides:
@@ -121,6 +128,16 @@ def _axes(structure: Structure, modes: Sequence[Mode]) -> list[Array]:
     ]
 
 
+def _score_variances(surface: Surface, modes: Sequence[Mode]) -> list[Array]:
+    """The inverse information of each unfolding's columns, ``(T, d, d, n)``, at the fused fit.
+
+    An unfolding's own weights lean towards its outliers, and would understate their influence.
+    """
+    probe = Sides(*(squares(with_ones(mode.fit.loadings[None])) for mode in modes))
+    (sums,), _ = margins(surface.source, lambda cells: ([surface.residuals(cells)[1]], ()), [probe])
+    return [invert(unpack(side).astype(surface.source.dtype)) for side in sums[::-1]]
+
+
 def fusion_influence(
     surface: Surface, structure: Structure, modes: Sequence[Mode], leverage: float
 ) -> Influence:
@@ -129,14 +146,15 @@ def fusion_influence(
     n_layers, k1, k2 = structure.connection.shape
     loadings, steps, own = [], [], []
     layer_variance = np.zeros((n_layers, k1, k2))
-    for mode, axes, other, subscripts in zip(
+    for mode, score_variance, axes, other, subscripts in zip(
         modes,
+        _score_variances(surface, modes),
         _axes(structure, modes),
         structure.positions[::-1],
         ("tadn,tbn->tabdn", "tbdn,tan->tabdn"),
         strict=True,
     ):
-        response = np.einsum("ac,tcdn->tadn", axes, mode.score_variance[:, :-1]).astype(dtype)
+        response = np.einsum("ac,tcdn->tadn", axes.astype(dtype), score_variance[:, :-1])
         weights = _regression(other, mode.live)[:, :-1].astype(dtype) / 2
         variance = np.einsum("tadn,ad->tan", response[:, :, :-1], axes) @ (2 * weights**2).swapaxes(
             1, 2

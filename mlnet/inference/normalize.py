@@ -86,6 +86,18 @@ def rotation_derivative(structure: Structure) -> Rotation:
     )
 
 
+def linear_moves(connection: Array) -> Array:
+    """``(T, k1 k2, k1^2 + k2^2)``: the change in the matrices that stands for one in the positions.
+
+    Adding ``A`` times a side's positions to themselves changes the predictor as ``A' L`` does, or
+    ``L A`` on the receivers' side. The last axis runs over the entries of the two ``A``.
+    """
+    n_layers, k1, k2 = connection.shape
+    senders = np.einsum("tab,cd->tdbac", connection, np.eye(k1)).reshape(n_layers, k1 * k2, k1**2)
+    receivers = np.einsum("tab,cd->tadbc", connection, np.eye(k2)).reshape(n_layers, k1 * k2, k2**2)
+    return np.concatenate([senders, receivers], axis=-1)
+
+
 def standardized_direction(at: Structure, direction: Structure, nodes: Sides) -> Structure:
     """Rewrite a small change so that the positions stay centred and orthonormal.
 

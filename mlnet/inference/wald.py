@@ -6,7 +6,7 @@ import numpy as np
 
 from mlnet._typing import Array
 from mlnet.inference.covariance import Contrasts, Covariance
-from mlnet.inference.normalize import rotation_derivative
+from mlnet.inference.normalize import linear_moves
 from mlnet.predictor.structure import Structure
 
 
@@ -43,9 +43,9 @@ def separate_tests(
 
 
 def _depends_on_axes(contrasts: Contrasts, values: Array, structure: Structure) -> bool:
-    """Whether turning the axes moves a point that satisfies the restrictions out of them.
+    """Whether a change of axes moves a point that satisfies the restrictions out of them.
 
-    If not, as for ``L[a] = L[b]``, the error in the rotation has no effect under the null.
+    If not, as for ``L[a] = L[b]``, the error in the axes has no effect under the null.
     """
     weights = contrasts.weights
     if not weights.shape[1] or contrasts.coef.any():
@@ -54,6 +54,5 @@ def _depends_on_axes(contrasts: Contrasts, values: Array, structure: Structure) 
     excess = weights.T @ np.linalg.solve(
         (weights @ weights.T).toarray(), contrasts.of(structure) - values
     )
-    null = structure._replace(connection=involved - excess.reshape(involved.shape))
-    moves = contrasts.on_layers(rotation_derivative(null).connection)
+    moves = contrasts.on_layers(linear_moves(involved - excess.reshape(involved.shape)))
     return bool(np.any(np.abs(moves) > 1e-9 * abs(weights).max() * np.abs(involved).max()))

@@ -27,6 +27,7 @@ from mlnet.optimize.newton import Stopping
 from mlnet.predictor.structure import Structure
 from mlnet.results import notes
 from mlnet.results.lsm import LSMResults
+from mlnet.results.names import Layout
 
 
 class MultilayerLSM:
@@ -113,6 +114,11 @@ class MultilayerLSM:
         options.check_ranks(
             self.rank, self.degree_rank, len(self.layers), n_nodes, not self.directed
         )
+
+    @property
+    def exog_names(self) -> list[str]:
+        """The names of ``params``, where statsmodels' tools look for them."""
+        return list(Layout(list(self.exog), self.layers, self.rank, not self.directed).names)
 
     @classmethod
     def from_formula(
@@ -235,7 +241,7 @@ class MultilayerLSM:
         from tqdm.auto import tqdm
 
         method = options.choose_method(method, self.degree_rank)
-        covariance = options.choose_covariance(cov_type, cov_kwds)
+        chosen_cov, use_correction = options.choose_covariance(cov_type, cov_kwds)
         source = replace(self.network.source, n_jobs=options.choose_threads(n_jobs))
         tol = options.not_negative(tol, "tol")
         with serial_blas(), tqdm(desc="Newton steps", disable=not disp) as progress:
@@ -263,7 +269,8 @@ class MultilayerLSM:
             except CovariateError as error:
                 names = ", ".join(list(self.exog)[index] for index in error.indices)
                 raise Refusal(error.template.format(names)) from None
-            results = LSMResults(self, sample, estimate, method, *covariance)
+            options.check_covariance_holds(estimate.plan, use_correction)
+            results = LSMResults(self, sample, estimate, method, chosen_cov, use_correction)
         if note := notes.convergence(results):
             warnings.warn(note, ConvergenceWarning, stacklevel=2)
         if note := notes.unestimated(results):

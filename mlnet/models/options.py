@@ -9,12 +9,14 @@ import numpy as np
 from mlnet.data.labels import near_matches
 from mlnet.engine.source import Source
 from mlnet.engine.sweep import available_cores
+from mlnet.errors import Refusal
+from mlnet.estimators import plan
 from mlnet.estimators.fusion import fit_fusion
 from mlnet.estimators.joint import fit_joint
 from mlnet.estimators.search import Settings
 from mlnet.estimators.separation import Sample
 from mlnet.families import Likelihood
-from mlnet.inference.estimate import Estimate
+from mlnet.inference.estimate import Estimate, Plan
 from mlnet.inference.pair_block import CovType
 from mlnet.predictor.structure import Structure
 
@@ -121,6 +123,18 @@ def choose_covariance(cov_type: str | None, cov_kwds: Any) -> tuple[CovType, boo
     for key in options:
         one_of(key, ["use_correction"], "key of cov_kwds")
     return chosen, chosen == "pair" and flag(options.get("use_correction", True), "use_correction")
+
+
+def check_covariance_holds(record: Plan, use_correction: bool) -> None:
+    """Refuse the default covariance where only its exact form would hold, and that is too big."""
+    if use_correction and record.influence == "blockwise" and plan.is_dominated(record.diagnostics):
+        raise Refusal(
+            "a few heavy pairs that persist across layers carry this fit, and only the joint "
+            "likelihood's exact covariance gives valid intervals then; it needs degree_rank=None "
+            f"and at most {plan.MOST_BYTES / 1e9:g} GB, which grows as T n^2. Keep fewer nodes or "
+            "layers, or pass cov_kwds={'use_correction': False} for the plain sandwich, which "
+            "undercovers"
+        )
 
 
 def choose_threads(n_jobs: int | None) -> int:

@@ -49,6 +49,7 @@ def maximize(problem: Problem, start: Array, stopping: Stopping, bound: float = 
             "the likelihood overflows at the starting values; check the scale of the offset"
         )
     damping, amplification, iteration = 1.0, 1.0, 0
+    previous = 0.0
     while True:
         enough, floor = stopping.tol * point.dispersion, _rounding_floor(point)
         if floor > enough and point.problem.source.dtype is np.float32:
@@ -64,15 +65,17 @@ def maximize(problem: Problem, start: Array, stopping: Stopping, bound: float = 
         if iteration == stopping.maxiter:
             return Maximum(point, iteration, converged=False)
 
-        distance = norm / (point.dispersion * point.params.size)
+        # Solving more closely than the last step's gain is wasted, unless that may finish the job.
+        gain = norm / max(previous, 10 * norm)
+        finishing = norm * amplification * gain**2 < 10 * enough
         step, used = solve(
             point,
             point.score,
             damping=damping,
-            relative=float(np.clip(0.02 * distance, 1e-4, 0.03)),
+            relative=1e-5 if finishing else 0.3 * gain,
             absolute=0.3 * enough / amplification,
         )
-        amplification = max(1.0, step @ point.score / norm)
+        amplification, previous = max(1.0, step @ point.score / norm), norm
         point.release()
         found = _line_search(point, _shorten(point, step))
         if found is None:

@@ -40,19 +40,24 @@ def apply(blocks: Array, vectors: Array) -> Array:
 
 def reciprocal(values: Array, floor: Array | float = 0.0) -> Array:
     """``1 / values`` above the floor, and zero elsewhere."""
-    usable = values > np.maximum(floor, 1e-290)
-    return np.divide(1.0, values, out=np.zeros(values.shape), where=usable)
+    result = np.zeros(values.shape, np.result_type(values, np.float32))
+    usable = values > np.maximum(floor, 1e4 * np.finfo(result.dtype).tiny)
+    return np.divide(1, values, out=result, where=usable)
 
 
 def stack(*parts: Array) -> Array:
     """Join ``(..., width, n)`` arrays along their width, broadcasting the leading axes."""
     leading = np.broadcast_shapes(*(part.shape[:-2] for part in parts))
-    return np.concatenate([np.broadcast_to(p, leading + p.shape[-2:]) for p in parts], axis=-2)
+    width = sum(part.shape[-2] for part in parts)
+    joined, start = np.empty((*leading, width, parts[0].shape[-1]), np.result_type(*parts)), 0
+    for part in parts:
+        joined[..., start : (start := start + part.shape[-2]), :] = part
+    return joined
 
 
 def with_ones(thin: Array) -> Array:
     """Append the constant to ``(..., d, n)``."""
-    return stack(thin, np.ones((1, thin.shape[-1])))
+    return stack(thin, np.ones((1, thin.shape[-1]), thin.dtype))
 
 
 def squares(thin: Array) -> Array:

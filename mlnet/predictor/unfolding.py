@@ -123,11 +123,12 @@ class Unfolding(Predictor):
         return float(self._stiffness * np.sum(outside**2) / 2), gradient
 
 
-class UnfoldingBlocks:
-    """The inverse information of each row of the loadings and each column of the scores."""
+class UnfoldingBlocks(NamedTuple):
+    """The inverse information of each node's loadings, and of each column of the scores."""
 
-    def __init__(self, predictor: Unfolding, loadings: PositionBlocks, scores: Array) -> None:
-        self.predictor, self.loadings, self.score_variance = predictor, loadings, scores
+    predictor: Unfolding
+    loadings: PositionBlocks
+    score_variance: Array
 
     def solve(self, score: Array) -> Array:
         shared, free = self.predictor.unfolded(score)

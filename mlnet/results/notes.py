@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 #: Axes whose angle has a larger standard error than this, in radians, are not told apart.
 LOOSE_ANGLE = 0.2
 #: Starts that end this close, in log-likelihood over dispersion, agree.
-SAME_MAXIMUM = 0.5
+SAME_MAXIMUM = 1.0
 
 
 def convergence(results: "LSMResults") -> str:

@@ -47,7 +47,7 @@ def monte_carlo(
     """Draw networks from a known truth, fit each, and count how often the inference is right.
 
     So that the layer test has true nulls, every second connection matrix is set equal to the one
-    before it. Further draws move ``L1_1`` in those layers by five standard deviations of the
+    before it. Further draws strengthen ``L1_1`` in those layers by five standard deviations of the
     estimated difference, to measure power.
 
     Parameters
@@ -77,8 +77,8 @@ def monte_carlo(
         The ``rate`` of each quantity, its Monte Carlo error ``mc_error`` across draws, and the
         number of ``draws`` behind it. Coverage is pooled over the ``connection`` entries,
         ``L1_1`` alone, the ``positions`` and the ``covariates``, and is left out if the rank is not
-        the true one. ``unanswered`` is the share of draws that were refused, did not converge or
-        lacked an interval.
+        the true one. ``unanswered`` is the share of draws that were refused, did not converge, or
+        had no p-value for a true dimension.
     """
     from joblib import Parallel, delayed
     from tqdm.auto import tqdm
@@ -172,7 +172,13 @@ class _Study(NamedTuple):
         rates = {"size" if shift is None else "power": float(np.mean(tests))} if tests else {}
         if shift is not None:
             return _Draw(rates)
-        rates["unanswered"] = float(not results.clear_entries.all())
+        rates["unanswered"] = float(
+            not (
+                results.clear_entries.all()
+                if model.rank == true_model["rank"]
+                else results.clear_entries.any()
+            )
+        )
         if model.rank == true_model["rank"]:
             rates = self._coverage(results, truth) | rates
         if not tests:
@@ -209,5 +215,5 @@ def _with_paired_layers(truth: Truth, shift: Array | None) -> Truth:
     structure = truth.structure
     connection = structure.connection[np.arange(len(structure.connection)) // 2 * 2]
     if shift is not None:
-        connection[1::2, 0, 0] += shift
+        connection[1::2, 0, 0] += np.copysign(shift, connection[:, 0, 0].sum())
     return replace(truth, structure=structure._replace(connection=connection))

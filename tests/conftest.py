@@ -1,0 +1,53 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import mlnet
+from mlnet.estimators import plan
+from mlnet.families import Binomial, Gaussian, Poisson
+
+DATA = Path(os.environ.get("MLNET_DATA", Path(__file__).parents[2] / "shared" / "data"))
+KEYS = {"sender": "sender", "receiver": "receiver", "layer": "layer"}
+
+
+@pytest.fixture(params=[Gaussian, Poisson, Binomial], ids=lambda family: family.__name__)
+def family(request):
+    return request.param()
+
+
+@pytest.fixture
+def blockwise(monkeypatch):
+    """Take the path of large data on small data."""
+    monkeypatch.setattr(plan, "MOST_BYTES", 0)
+
+
+@pytest.fixture(params=["exact", "blockwise"])
+def influence(request):
+    if request.param == "blockwise":
+        request.getfixturevalue("blockwise")
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def real_table():
+    def read(name, part="edges.csv.gz"):
+        if not (DATA / name).is_dir():
+            pytest.skip(f"no real networks: set MLNET_DATA to a folder that holds {name}")
+        return pd.read_csv(DATA / name / part)
+
+    return read
+
+
+def fit(data, rank=2, model=None, **options):
+    """Fit a simulation with its own family and covariates."""
+    arguments = {"rank": rank, "family": data.family} | (model or {})
+    return mlnet.MultilayerLSM(data.endog, data.exog, **arguments).fit(**options)
+
+
+def assert_same_fit(first, second, tolerance=1e-5):
+    for name in ("params", "bse", "pvalues", "sender_positions", "receiver_positions_bse"):
+        values = (np.asarray(getattr(results, name)) for results in (first, second))
+        np.testing.assert_allclose(*values, rtol=tolerance, atol=tolerance, err_msg=name)

@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+from conftest import KEYS, assert_same_fit
+from numpy.testing import assert_allclose
+
+from mlnet import MultilayerLSM
+from mlnet.families import Binomial, Poisson
+
+pytestmark = pytest.mark.real_data
+GRAVITY = "value ~ np.log(dist) + cntg + lang + clny"
+
+
+def gravity(table, formula=GRAVITY + " + rta", rank=0, **options):
+    return MultilayerLSM.from_formula(formula, table, **KEYS, rank=rank, family=Poisson()).fit(
+        **options
+    )
+
+
+@pytest.mark.parametrize(
+    ("formula", "params", "bse"),
+    [
+        (GRAVITY, [-0.8409, 0.4374, 0.2475, -0.2225], [0.0317, 0.0832, 0.0765, 0.1162]),
+        (
+            GRAVITY + " + rta",
+            [-0.8216, 0.4155, 0.2499, -0.2054, 0.1907],
+            [0.0310, 0.0828, 0.0767, 0.1143, 0.0658],
+        ),
+    ],
+)
+def test_published_gravity_estimates(real_table, formula, params, bse):
+    """Yotov, Piermartini, Monteiro and Larch (2016), as the tradepolicy package replicates them."""
+    table = real_table("agtpa_gravity").query("layer % 4 == 2")
+    results = gravity(table, formula, bias_correction=False, cov_kwds={"use_correction": False})
+    n_pairs = 69 * 68 / 2
+    assert_allclose(results.params, params, atol=5e-5)
+    assert_allclose(results.bse * np.sqrt(n_pairs / (n_pairs - 1)), bse, atol=5e-5)
+
+
+def test_gravity_on_all_years_matches_pyfixest(real_table):
+    results = gravity(real_table("agtpa_gravity"), bias_correction=False)
+    assert_allclose(results.params, [-0.810846, 0.432844, 0.258522, -0.216856, 0.218547], atol=6e-7)
+
+
+@pytest.mark.parametrize("rank", [2, 3])
+def test_trade_converges_whatever_its_unit(real_table, rank):
+    table = real_table("agtpa_gravity")
+    millions, *others = (
+        gravity(table.assign(value=table.value * u), rank=rank) for u in (1, 1e6, 1e-3)
+    )
+    assert millions.converged and np.isfinite(millions.bse).all() and millions.pvalues.notna().all()
+    for other in others:
+        assert_same_fit(millions, other, 5e-5)
+        tests = (each.wald_test("L[1994] = L[1995]").pvalue for each in (millions, other))
+        assert_allclose(*tests, atol=5e-5)
+
+
+@pytest.mark.filterwarnings("ignore:NaN for lack of usable cells")
+@pytest.mark.parametrize(
+    ("name", "family"),
+    [("lazega", Binomial), ("enron_monthly", Poisson), ("bikeshare_sf_daily", Poisson)],
+)
+def test_real_networks_converge(real_table, name, family):
+    model = MultilayerLSM.from_formula(
+        "value ~ 1", real_table(name), **KEYS, rank=2, family=family()
+    )
+    results = model.fit()
+    assert results.converged and np.isfinite(results.params).all()
+    assert (results.bse > 0).all() and np.isfinite(results.bse).all()
+    estimated = results.sender_positions.notna()
+    assert estimated.mean().min() > 0.9 and results.sender_positions_bse.notna().equals(estimated)
+    assert len(str(results.summary()).splitlines()) < 60
