@@ -73,8 +73,9 @@ class Placement:
             return "missing"
         if absent == "zero" and has_regressors:
             raise ValueError(
-                f"absent='zero' cannot be used with covariates or offsets, as the {self.n_absent:,} "
-                "cells without a row have none; add those rows, or pass absent='missing'"
+                "absent='zero' cannot be used with covariates or offsets, as the "
+                f"{self.n_absent:,} cells without a row have none; add those rows, or pass "
+                "absent='missing'"
             )
         if absent is not None:
             return absent
@@ -131,8 +132,7 @@ class Placement:
         return np.where(self._listed, dense, dense.swapaxes(1, 2)) if self._mirrored else dense
 
     def _is_one_sided(self) -> bool:
-        ever = self._listed.any(axis=0)
-        np.fill_diagonal(ever, False)
+        ever = self._listed.any(axis=0) & ~np.eye(self.shape[1], dtype=bool)
         return bool(ever.any() and not (ever & ever.T).any())
 
     def _name(self, row: Any) -> str:

@@ -16,8 +16,9 @@ from mlnet.engine.source import Cells, Source
 from mlnet.engine.tiles import Tile, by_layer
 
 Result = TypeVar("Result")
-#: Turns a tile into matrices over its cells, and into plain sums.
-CellKernel = Callable[[Cells], tuple[Sequence[Array], Sequence[Any]]]
+#: What a kernel makes of a tile: matrices over its cells, and plain sums.
+Terms = tuple[Sequence[Array], Sequence[Any] | Array]
+CellKernel = Callable[[Cells], Terms]
 
 #: On more cells than this the sweeps take all the time, and fits run together only cost memory.
 MOST_CELLS_TOGETHER = 2**26
@@ -124,7 +125,7 @@ def margins_and_pairs(
     n_layers, n_rows, n_columns = source.shape
     padded = [Sides(*(_padded(side, source.dtype) for side in probe)) for probe in probes]
 
-    def multiply(cells: Cells) -> tuple[list[Sides], Sequence[Any], list[Array]]:
+    def multiply(cells: Cells) -> tuple[list[Sides], Any, list[Array]]:
         matrices, sums = kernel(cells)
         tile = cells.tile
         products = [
@@ -151,7 +152,7 @@ def margins_and_pairs(
             for result, product in zip(results, products, strict=True):
                 result.rows[tile.layers, :, tile.rows] = product.rows[:, : result.rows.shape[1]]
                 result.columns[tile.layers] += product.columns[:, : result.columns.shape[1]]
-        return results, np.sum(totals, axis=0, dtype=np.float64), pairs
+        return results, np.array(totals, dtype=np.float64).sum(axis=0), pairs
 
 
 def _padded(thin: Array, dtype: type) -> Array:

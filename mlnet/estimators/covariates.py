@@ -6,7 +6,7 @@ import numpy as np
 
 from mlnet._typing import Array
 from mlnet.engine.source import Cells
-from mlnet.engine.sweep import Sides, margins, unit_probe
+from mlnet.engine.sweep import Sides, Terms, margins, unit_probe
 from mlnet.estimators.separation import Sample
 from mlnet.optimize.demean import fit_effects
 from mlnet.optimize.point import Point
@@ -61,7 +61,7 @@ def _demeaned_gram(sample: Sample) -> tuple[Array, Array]:
     source = sample.source
     count = len(source.covariates)
 
-    def weighted(cells: Cells) -> tuple[Sequence[Array], Sequence[float]]:
+    def weighted(cells: Cells) -> Terms:
         values = [cells.weigh(x.copy()) for x in cells.covariates]
         return values, [np.vdot(a, b) for a, b in zip(values, cells.covariates, strict=True)]
 
@@ -71,7 +71,7 @@ def _demeaned_gram(sample: Sample) -> tuple[Array, Array]:
     tolerance = 1e-3 * NOTHING_LEFT * raw / source.shape[0]
     effects = fit_effects(source, Cells.weights, totals, sums, tolerance)
 
-    def demeaned(cells: Cells) -> tuple[Sequence[Array], Sequence[float]]:
+    def demeaned(cells: Cells) -> Terms:
         rows, columns = cells.tile.senders(effects.rows), cells.tile.receivers(effects.columns)
         rest = [
             x - rows[:, p, :, None] - columns[:, p, None, :] for p, x in enumerate(cells.covariates)

@@ -1,12 +1,9 @@
 """The data on which fusion's intervals and tests would be wrong, and which it refuses."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from mlnet._typing import Array
 from mlnet.engine.source import Cells
-from mlnet.engine.sweep import margins, unit_probe
+from mlnet.engine.sweep import Terms, margins, unit_probe
 from mlnet.errors import Refusal
 from mlnet.estimators.separation import Sample
 from mlnet.families import Likelihood
@@ -29,7 +26,7 @@ def check_dense_enough(
 ) -> None:
     """Refuse unfoldings whose columns have too few cells off the limits of the mean."""
 
-    def informative(cells: Cells) -> tuple[Sequence[Array], Sequence[float]]:
+    def informative(cells: Cells) -> Terms:
         y = cells.y
         return [cells.blank((y != limit).astype(y.dtype)) for limit in limits], ()
 
@@ -68,7 +65,8 @@ def check_restriction_harmless(influence: Influence, test: ScoreTest, dispersion
     excess = excess_error(influence, test.ratio - 1, dispersion)
     if excess > MOST_EXCESS_ERROR:
         raise Refusal(
-            f"the degree effects do not have the given degree_rank (score test p = {test.pvalue:.1g}), "
-            f"and what it leaves out adds {excess:.0%} to the squared error of the connection "
-            f"matrices, so fusion's tests would reject too often; {WAY_OUT}"
+            "the degree effects do not have the given degree_rank (score test "
+            f"p = {test.pvalue:.1g}), and what it leaves out adds {excess:.0%} to the squared "
+            "error of the connection matrices, so fusion's tests would reject too often; "
+            f"{WAY_OUT}"
         )

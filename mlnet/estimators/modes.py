@@ -78,7 +78,8 @@ def correct_mode(
     fitted: FittedMode, order: Array, settings: Settings, flips: bool, n_jobs: int
 ) -> CorrectedMode:
     """Remove the bias of a fitted unfolding. Both unfoldings flip the same pairs."""
-    point, score, errors = fitted.found.maximum.point, fitted.bias_score, []
+    point, score = fitted.found.maximum.point, fitted.bias_score
+    errors: list[Array] = []
     if flips:
         score, errors = bias.flip_residuals(point, fitted.variance, order, settings.seed)
     params = bias.remove_bias(point, score, settings.stopping.tol * fitted.diagnostics.dispersion)

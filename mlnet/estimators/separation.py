@@ -1,6 +1,5 @@
 """Find the rows and columns whose degree effects are infinite, and set them aside."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from mlnet._typing import Array
 from mlnet.engine.source import Cells, Source
-from mlnet.engine.sweep import Sides, margins, unit_probe
+from mlnet.engine.sweep import Sides, Terms, margins, unit_probe
 from mlnet.families import Likelihood
 
 
@@ -39,12 +38,12 @@ class Sample(NamedTuple):
     @property
     def nodes(self) -> Sides:
         """``(n,)``: the senders and the receivers that have a cell in use."""
-        return Sides(*(side.any(axis=0) for side in self.live))
+        return Sides(*(side.max(axis=0) for side in self.live))
 
     @property
     def layers(self) -> Array:
         """``(T,)``: the layers that have a cell in use."""
-        return self.live.rows.any(axis=1)
+        return self.live.rows.max(axis=1)
 
     @property
     def grid(self) -> Sides:
@@ -91,7 +90,7 @@ def usable_sample(source: Source, likelihood: Likelihood) -> Sample:
 def row_and_column_sums(source: Source) -> tuple[Sides, Sides]:
     """The weights of the cells, and the weighted responses, summed by row and by column."""
 
-    def kernel(cells: Cells) -> tuple[Sequence[Array], Sequence[float]]:
+    def kernel(cells: Cells) -> Terms:
         return [cells.weights(), cells.weigh(cells.y)], ()
 
     counts, totals = margins(source, kernel, [unit_probe(source)] * 2)[0]

@@ -7,7 +7,7 @@ import numpy as np
 
 from mlnet._typing import Array
 from mlnet.engine.source import Cells, Source
-from mlnet.engine.sweep import Sides, margins, unit_probe
+from mlnet.engine.sweep import Sides, Terms, margins, unit_probe
 from mlnet.estimators.separation import Sample
 from mlnet.families import Likelihood
 from mlnet.optimize.newton import Stopping, maximize
@@ -68,12 +68,10 @@ def spectral_start(
 
 
 def residual_strength(sample: Sample, point: Point, seed: int) -> tuple[float, float]:
-    """About the weighted sum of squares that one more dimension would explain, and would of noise."""
+    """About the squares that one more dimension would explain of the residuals, and of noise."""
     n_layers, n_nodes, _ = sample.source.shape
-    bases, dispersion = (
-        _random_bases(sample, SPARE_DIRECTIONS - 1, (seed,)),
-        point.pearson_dispersion(),
-    )
+    bases = _random_bases(sample, SPARE_DIRECTIONS - 1, (seed,))
+    dispersion = point.pearson_dispersion()
     noise = dispersion * (np.sqrt(n_nodes) + np.sqrt(n_layers * len(bases.rows))) ** 2
     for _ in range(2):
         products = _residual_products(point, dispersion, bases)
@@ -115,7 +113,7 @@ def _turned(bases: Sides, products: Sides) -> Sides:
 def _residual_products(point: Point, dispersion: float, bases: Sides) -> Sides:
     limit = CLIP * float(np.sqrt(dispersion))
 
-    def clipped(cells: Cells) -> tuple[Sequence[Array], Sequence[float]]:
+    def clipped(cells: Cells) -> Terms:
         residual = point.pearson(cells)
         return [np.clip(residual, -limit, limit, out=residual)], ()
 

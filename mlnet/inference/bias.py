@@ -16,7 +16,7 @@ import numpy as np
 
 from mlnet._typing import Array
 from mlnet.engine.source import Cells
-from mlnet.engine.sweep import Sides, margins
+from mlnet.engine.sweep import Sides, Terms, margins
 from mlnet.inference.arrow import Arrow
 from mlnet.inference.diagnostics import MOST_VARIANCE
 from mlnet.inference.leverage import leverage
@@ -89,7 +89,7 @@ def flip_residuals(
 
 
 def _parameter_score(point: Point, scores: Callable[[Cells], Array]) -> Array:
-    def kernel(cells: Cells) -> tuple[Sequence[Array], Sequence[float]]:
+    def kernel(cells: Cells) -> Terms:
         values = scores(cells)
         return [values], [np.vdot(values, x) for x in cells.covariates]
 
@@ -104,7 +104,7 @@ def _second_order_score(point: Point, scores: Callable[[Cells], Array], error: A
     bend = predictor.factors(point.params + error).left - at.left - step.left
     quadratic = Sides(stack(step.left, bend), stack(step.right, at.right)).astype(source.dtype)
 
-    def kernel(cells: Cells) -> tuple[Sequence[Array], Sequence[float]]:
+    def kernel(cells: Cells) -> Terms:
         weight = point.residuals(cells)[1]
         change = on_cells(tangent, step.coef, cells)
         shift = quadratic.product(cells.tile)

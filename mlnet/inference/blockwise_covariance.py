@@ -52,7 +52,8 @@ class BlockwiseCovariance(Covariance):
             True: loadings[0],
             False: np.concatenate([responses[0], np.zeros_like(turns[0])], axis=-1),
         }
-        for spread, loading, cross in zip(spreads, loadings, (self._cross, 0.0, 0.0), strict=True):
+        crosses = (self._cross, np.zeros(1), np.zeros(1))
+        for spread, loading, cross in zip(spreads, loadings, crosses, strict=True):
             spread.blocks[:] += _through_shared(loading, cross, self._shared)
 
     def _sweep(self) -> Spread:
@@ -61,6 +62,7 @@ class BlockwiseCovariance(Covariance):
         n_shared = n_coef + n_angles
         self._cross, shared = np.zeros((n_layers, n_entries, n_shared)), Spread.zeros(1, n_shared)
         if self.grouping.clustered:
+            # Each pair stands in one of its two cells, and the other holds zero.
             self._shared_errors = np.zeros((n_shared, *source.shape[1:]), source.dtype)
         tiles = by_pair_block(source.shape, n_entries + n_coef)
         for tile, sums in sweep(source, self._on_block, tiles):
@@ -121,7 +123,6 @@ class BlockwiseCovariance(Covariance):
         loadings = self._shared_loadings(contrasts, turned)
         shape = influence.surface.source.shape
         if not len(layers):
-            # Blocks on the diagonal keep a pair below it, others above, and hold zeros elsewhere.
             yield loadings @ self._shared_errors.reshape(n_shared, -1)
             return
         if len(layers) < n_layers:
@@ -134,23 +135,17 @@ class BlockwiseCovariance(Covariance):
             )
 
         def kernel(cells: Cells) -> Array:
-            direct = PairBlock(influence, self.grouping, cells).errors(influence.connection)
-            _, rows, columns = cells.tile
-            shared = self._shared_errors[:, rows, columns] + self._shared_errors[
-                :, columns, rows
-            ].swapaxes(1, 2)
-            if rows == columns:
-                shared *= np.tri(shared.shape[1]) - np.eye(shared.shape[1]) / 2
-            return contrasts.on_layers(direct) + loadings @ shared.reshape(
-                n_shared, direct.shape[-1]
-            )
+            block, (_, rows, columns) = PairBlock(influence, self.grouping, cells), cells.tile
+            direct, stored = block.errors(influence.connection), self._shared_errors
+            shared = block.fold(stored[:, rows, columns].copy(), stored[:, columns, rows].mT)
+            return contrasts.on_layers(direct) + loadings @ shared
 
         tiles = by_pair_block((len(layers), *shape[1:]), 2 * n_entries)
         for _, errors in sweep(influence.surface.source, kernel, tiles):
             yield errors
 
 
-def _through_shared(loadings: Array, cross: Array | float, shared: Array) -> Array:
+def _through_shared(loadings: Array, cross: Array, shared: Array) -> Array:
     """What the shared quantities add to the covariance of the direct parts."""
     half = gram(loadings, cross + loadings @ shared / 2)
     return half + half.swapaxes(-1, -2)

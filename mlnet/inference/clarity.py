@@ -16,8 +16,8 @@ from mlnet.inference.influence import Blocks
 from mlnet.predictor.blocks import invert_stack, reciprocal, with_ones
 from mlnet.predictor.structure import Structure
 
-#: The edge is asymptotic, and at the sizes of real panels noise passes it by a little.
-CLEAR = 1.1
+#: A dimension is clear once it passes the edge.
+CLEAR = 1.0
 
 
 def clarity(structure: Structure, information: Blocks, dispersion: float) -> Sides:

@@ -47,7 +47,7 @@ class Contrasts(NamedTuple):
 
 
 class Spread(NamedTuple):
-    """Covariance blocks ``(batch, d, d)``, and the sums ``(batch, d)`` of the groups' fourth powers."""
+    """Covariance blocks ``(batch, d, d)``, and the groups' summed fourth powers ``(batch, d)``."""
 
     blocks: Array
     fourth: Array

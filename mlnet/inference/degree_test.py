@@ -8,7 +8,7 @@ from scipy import special
 
 from mlnet._typing import Array
 from mlnet.engine.source import Cells
-from mlnet.engine.sweep import Sides, margins, unit_probe
+from mlnet.engine.sweep import Sides, Terms, margins, unit_probe
 from mlnet.inference.bias import pair_signs
 from mlnet.inference.influence import Influence
 from mlnet.optimize.point import Point
@@ -53,7 +53,7 @@ def degree_scores(
     fixed = pair_signs(order, (seed, 0, 1))[None].astype(source.dtype)
     varying = np.random.default_rng((seed, 0, 2)).choice([-1.0, 1.0], (1, N_REFERENCES, n_nodes))
 
-    def flipped(cells: Cells) -> tuple[Sequence[Array], Sequence[float]]:
+    def flipped(cells: Cells) -> Terms:
         return [point.residuals(cells)[0] * cells.tile.cut(fixed)], ()
 
     probe = Sides(*predictor.orient(varying[:, :0], varying[..., order]))
@@ -95,7 +95,7 @@ def excess_error(influence: Influence, excess: float, dispersion: float) -> floa
     source = surface.source
     n_entries = influence.connection.thin.rows.shape[1]
 
-    def kernel(cells: Cells) -> tuple[Sequence[Array], Sequence[float]]:
+    def kernel(cells: Cells) -> Terms:
         weight = surface.residuals(cells)[1]
         values = influence.connection.on(cells)
         weighted = (values * weight[:, None]).swapaxes(0, 1)

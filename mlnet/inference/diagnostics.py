@@ -1,13 +1,12 @@
 """One sweep that says how far a fit is from large, even and independent data."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from mlnet._typing import Array
 from mlnet.engine.source import Cells
-from mlnet.engine.sweep import Sides, margins_and_pairs
+from mlnet.engine.sweep import Sides, Terms, margins_and_pairs
 from mlnet.inference.leverage import leverage
 from mlnet.optimize.point import Point
 
@@ -46,7 +45,7 @@ def diagnose(point: Point, variance: Sides) -> tuple[Diagnostics, Array]:
     least_weight = 1e-6 * point.total_weight / source.y.size
     most_variance = MOST_VARIANCE / max(point.dispersion, 1e-30)
 
-    def kernel(cells: Cells) -> tuple[Sequence[Array], Sequence[float]]:
+    def kernel(cells: Cells) -> Terms:
         score, weight = point.residuals(cells)
         hat = leverage(variance, weight, cells)
         scaled = weight + least_weight

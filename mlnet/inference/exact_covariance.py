@@ -88,7 +88,7 @@ class ExactCovariance(Covariance):
         return _Errors(coef.copy(), turned[0], np.concatenate(axes)), spreads
 
     def _partialled_scores(self, cells: Cells, scores: Array) -> Array:
-        """``(G, rows, columns)``: the score for the shared parameters, each layer being refitted."""
+        """``(G, rows, columns)``: the score for the shared parameters, with layers refitted."""
         arrow, (_, rows, columns) = self._exact.arrow, cells.tile
         matrix, by_row, by_column = arrow.split_own(arrow.response)
         weighted = scores[:, None] * self._entries[:, rows, columns]

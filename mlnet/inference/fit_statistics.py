@@ -25,7 +25,7 @@ def saturated_loglike(surface: Surface, scale: float) -> float:
 def predict(surface: Surface, unknown: Sequence[Array], limits: Sides, mean: bool) -> Array:
     """``(T, n, n)``: the predictor or the mean in every cell, whether or not it counts.
 
-    ``unknown`` marks the rows and columns that have no effect, and ``limits`` is that of the sample.
+    ``unknown`` marks the rows and columns that have no effect, and ``limits`` is the sample's.
     """
 
     def kernel(cells: Cells) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 
 from mlnet._typing import Array
 from mlnet.engine.source import Cells
-from mlnet.engine.sweep import Sides, margins
+from mlnet.engine.sweep import Sides, Terms, margins
 from mlnet.inference.influence import Blocks, Directions, Influence
 from mlnet.optimize.point import Point, Surface
 from mlnet.predictor.blocks import (
@@ -92,7 +92,7 @@ def loading_variance(point: Point, blocks: UnfoldingBlocks, leverage: float) -> 
     The scores are noisy regressors, so the plain information overstates it by their variance.
     """
 
-    def squared_scores(cells: Cells) -> tuple[Sequence[Array], Sequence[float]]:
+    def squared_scores(cells: Cells) -> Terms:
         return [np.square(point.residuals(cells)[0])], ()
 
     width, _, n_nodes = blocks.loadings.inverse.shape
@@ -144,7 +144,8 @@ def fusion_influence(
     """A cell moves the scores of its column in each unfolding, and the loadings of its row."""
     dtype = surface.source.dtype
     n_layers, k1, k2 = structure.connection.shape
-    loadings, steps, own = [], [], []
+    loadings, own = [], []
+    steps: list[Array] = []
     layer_variance = np.zeros((n_layers, k1, k2))
     for mode, score_variance, axes, other, subscripts in zip(
         modes,

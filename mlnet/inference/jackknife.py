@@ -1,5 +1,7 @@
 """CR3: each pair's residuals as they would be had the fit left that pair out."""
 
+from functools import partial
+
 import numpy as np
 
 from mlnet._typing import Array
@@ -16,7 +18,7 @@ BATCH_VALUES = 2_000_000
 
 
 def jackknife_scores(arrow: Arrow, position_variance: Sides) -> Array:
-    """``(T, n, n)``: ``(I - H)^-1`` times each pair's scores, with ``H`` its block of the hat matrix.
+    """``(T, n, n)``: each pair's scores times ``(I - H)^-1``, for its block of the hat matrix.
 
     ``position_variance`` is roughly what the positions add to the variance of the predictor.
     """
@@ -37,11 +39,7 @@ def jackknife_scores(arrow: Arrow, position_variance: Sides) -> Array:
     batch = max(1, BATCH_VALUES // (2 * n_layers * max(size, 1)))
     for start in range(0, len(pairs), batch):
         senders = pairs[start : start + batch]
-        cells = np.s_[:, senders, senders[:, ::-1]]
-
-        def by_pair(values: Array) -> Array:
-            return values[cells].transpose(1, 2, 0).reshape(-1, 2 * n_layers)  # noqa: B023
-
+        by_pair = partial(_by_pair, senders)
         weights = by_pair(root)
         weights[senders[:, 0] == senders[:, 1], n_layers:] = 0
         slopes = _partialled_jacobian(arrow, senders).reshape(len(senders), 2 * n_layers, size)
@@ -57,6 +55,11 @@ def jackknife_scores(arrow: Arrow, position_variance: Sides) -> Array:
         for direction in (1, 0):
             adjusted[:, senders[:, direction], senders[:, 1 - direction]] += change[:, direction].T
     return adjusted * root
+
+
+def _by_pair(senders: Array, values: Array) -> Array:
+    """``(pairs, 2 T)``: each pair's cells in one direction, then in the other."""
+    return values[:, senders, senders[:, ::-1]].transpose(1, 2, 0).reshape(len(senders), -1)
 
 
 def _solve_pairs(
@@ -85,7 +88,7 @@ def _solve_pairs(
 
 
 def _partialled_jacobian(arrow: Arrow, senders: Array) -> Array:
-    """``(pairs, 2, T, G)``: how a cell moves with the shared parameters once its layer is refitted."""
+    """``(pairs, 2, T, G)``: how a cell moves with the shared parameters with its layer refitted."""
     at, receivers = arrow.at, senders[:, ::-1]
     matrix, rows, columns = (part.swapaxes(0, 1) for part in arrow.split_own(arrow.response))
     slopes = np.tensordot(-entry_regressors(at)[:, senders, receivers], matrix, (0, 0))

@@ -61,7 +61,7 @@ class PairBlock:
         return np.concatenate([_flat(values), _flat(mirrored)], axis=-1)
 
     def fold(self, values: Array, mirrored: Array) -> Array:
-        """Add the two directions of each pair, both ``(..., rows, columns)``, and list the pairs."""
+        """Add the two directions of each pair, ``(..., rows, columns)``, and list the pairs."""
         values += mirrored
         if self._on_diagonal:
             size = values.shape[-1]

@@ -309,9 +309,7 @@ class MultilayerLSM:
             and other.layers.equals(self.layers)
             and (other.rank, list(other.exog)) == (self.rank, list(self.exog))
         ):
-            raise ValueError(
-                "start_params must come from a model with the same nodes, layers, covariates and rank"
-            )
+            raise ValueError("start_params must have the same nodes, layers, covariates and rank")
         return earlier.estimate.uncorrected
 
 

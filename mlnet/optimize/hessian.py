@@ -1,14 +1,12 @@
 """Products and solves with the Hessian of the loss, which is never formed."""
 
-from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from mlnet._typing import Array
 from mlnet.engine.source import Cells
-from mlnet.engine.sweep import Sides, margins
+from mlnet.engine.sweep import Sides, Terms, margins
 from mlnet.optimize.linear import Solution, conjugate_gradients
 from mlnet.optimize.point import Point
 from mlnet.predictor.blocks import apply
@@ -28,7 +26,7 @@ def solve(
     returned with the solution. The tolerances are for the squared residual.
     """
     blocks = point.blocks
-    enough = max(absolute, relative * target @ blocks.solve(target))
+    enough = max(absolute, relative * float(target @ blocks.solve(target)))
     if not point.factors.left.size:
         damping = 1.0
     while True:
@@ -56,7 +54,7 @@ def product(point: Point, direction: Array, share: float) -> Array:
     at, step = point.factors, predictor.push(point.params, direction)
     tangent = at.tangent(step).astype(source.dtype)
 
-    def kernel(cells: Cells) -> tuple[Sequence[Array], Sequence[Any]]:
+    def kernel(cells: Cells) -> Terms:
         score, weight = point.residuals(cells)
         change = on_cells(tangent, step.coef, cells)
         change *= weight
@@ -96,7 +94,7 @@ def _across(point: Point, side: int, step: Array, share: float) -> Array:
 
     tangent = sides(step, regressors[1 - side][:, : step.shape[1]])
 
-    def kernel(cells: Cells) -> tuple[Sequence[Array], Sequence[Any]]:
+    def kernel(cells: Cells) -> Terms:
         score, weight = point.residuals(cells)
         change = tangent.product(cells.tile)
         change *= weight

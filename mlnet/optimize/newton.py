@@ -59,7 +59,7 @@ def maximize(problem: Problem, start: Array, stopping: Stopping, bound: float = 
             continue
         enough = max(enough, floor)
         # The decrement over this cheap norm of the score changes little between steps.
-        norm = point.score @ point.blocks.solve(point.score)
+        norm = float(point.score @ point.blocks.solve(point.score))
         if norm * amplification <= enough:
             return Maximum(point, iteration, converged=True)
         if iteration == stopping.maxiter:
@@ -75,7 +75,7 @@ def maximize(problem: Problem, start: Array, stopping: Stopping, bound: float = 
             relative=1e-5 if finishing else 0.3 * gain,
             absolute=0.3 * enough / amplification,
         )
-        amplification, previous = max(1.0, step @ point.score / norm), norm
+        amplification, previous = max(1.0, float(step @ point.score) / norm), norm
         point.release()
         found = _line_search(point, _shorten(point, step))
         if found is None:
@@ -140,7 +140,7 @@ def _line_search(point: Point, step: Array) -> tuple[Point, float] | None:
 
 
 def _improves(point: Point, trial: Point, step: Array) -> bool:
-    slope, final_slope = step @ point.score, step @ trial.score
+    slope, final_slope = float(step @ point.score), float(step @ trial.score)
     if abs(final_slope) < 0.3 * slope:
         # The step ended close to where the quadratic model put the bottom.
         return True

@@ -1,15 +1,14 @@
 """The penalised likelihood and its derivatives at one value of the parameters."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from mlnet._typing import Array
 from mlnet.engine.source import Cells, Source
-from mlnet.engine.sweep import Sides, margins, sweep, unit_probe
+from mlnet.engine.sweep import Sides, Terms, margins, sweep, unit_probe
 from mlnet.families import Likelihood
 from mlnet.predictor.base import BlockInverse, Information, Predictor
 from mlnet.predictor.blocks import squares, unpack
@@ -110,7 +109,7 @@ class Point:
             self.factor_score = self._plus_ridge_score(Factors.from_margins(scores, coef_score))
             self.score = predictor.pull(params, self.factor_score) - predictor.restraint(params)[1]
 
-    def _evaluate(self, cells: Cells) -> tuple[Sequence[Array], Sequence[Any]]:
+    def _evaluate(self, cells: Cells) -> Terms:
         score, weight = self.surface.residuals(cells)
         if self._caching:
             self._cache[cells.tile.corner] = score, weight
@@ -141,7 +140,7 @@ class Point:
     def pearson_dispersion(self) -> float:
         """Their mean square."""
 
-        def kernel(cells: Cells) -> tuple[Sequence[Array], Sequence[Any]]:
+        def kernel(cells: Cells) -> Terms:
             residual = self.pearson(cells)
             return (), [np.vdot(residual, residual), np.count_nonzero(cells.observed())]
 

@@ -63,6 +63,14 @@ class LSMResults:
     iterations : int
     penalty : float
         The penalty that was used.
+    plan : Plan
+        Which corrections ran, how the starts ended, and the diagnostics behind those choices.
+    clarity, clear_dimensions : (k1,) and (k2,) arrays
+        Each dimension's strength over the most that noise would reach, and whether it passes 1.
+    degree_test : ScoreTest or None
+        The score test of ``degree_rank`` against free degree effects.
+    use_t : bool
+        Whether intervals and tests use estimated degrees of freedom.
     nobs : int
         The cells in the likelihood. An undirected pair counts once.
     n_set_aside : int
@@ -360,8 +368,8 @@ class LSMResults:
         )
         if wald.rank < count:
             raise Refusal(
-                f"the {count} restrictions cannot be tested jointly: the data hold only {wald.rank} "
-                "independent directions for them; test fewer at once"
+                f"the {count} restrictions cannot be tested jointly: the data hold only "
+                f"{wald.rank} independent directions for them; test fewer at once"
             )
         return WaldTest(wald.statistic, count, wald.df, restriction.text, note)
 

@@ -22,8 +22,8 @@ def convergence(results: "LSMResults") -> str:
     if results.converged:
         return ""
     return (
-        f"The fit did NOT converge in {results.iterations} Newton steps, so its estimates and tests "
-        "are unreliable. Raise maxiter or penalty, or lower the rank."
+        f"The fit did NOT converge in {results.iterations} Newton steps, so its estimates and "
+        "tests are unreliable. Raise maxiter or penalty, or lower the rank."
     )
 
 

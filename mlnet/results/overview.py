@@ -26,7 +26,7 @@ def summarize(results: "LSMResults", alpha: float) -> Summary:
     layers = np.flatnonzero(results.sample.layers)
     if changes and len(layers) * len(layout.entries) > MOST_ROWS:
         layers = np.array(changes[0][:2])
-    entries = np.concatenate([layout.of_layer(layer) for layer in layers])
+    entries = np.concatenate([layout.of_layer(layer) for layer in layers.tolist()])
     shown = np.concatenate([covariates[:MOST_ROWS], entries[:MOST_ROWS]])
     if len(shown):
         tables.append(_estimates(results, shown, alpha))
@@ -56,7 +56,7 @@ def _header(results: "LSMResults") -> Table:
     model, network = results.model, results.model.network
     order = np.arange(len(model.layers)) if network.sequence is None else network.sequence
     first, last = (results.layout.layers[layer] for layer in order[[0, -1]])
-    covariance = results.cov_type
+    covariance: str = results.cov_type
     if results.covariance.grouping.clustered:
         covariance += f", {results.plan.influence}{' CR3' * results.use_t}"
     left = {

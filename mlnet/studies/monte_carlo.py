@@ -149,7 +149,7 @@ class _Study(NamedTuple):
     def run(self, rng: np.random.Generator, shift: Array | None) -> _Draw:
         truth = _with_paired_layers(self.truths(rng), shift)
         structure = truth.structure
-        true_model = {"rank": structure.connection.shape[1:]} | {
+        true_model: dict[str, Any] = {"rank": structure.connection.shape[1:]} | {
             name: getattr(truth, name)
             for name in ("family", "degree_rank", "directed", "self_loops", "offset")
         }
@@ -172,14 +172,9 @@ class _Study(NamedTuple):
         rates = {"size" if shift is None else "power": float(np.mean(tests))} if tests else {}
         if shift is not None:
             return _Draw(rates)
-        rates["unanswered"] = float(
-            not (
-                results.clear_entries.all()
-                if model.rank == true_model["rank"]
-                else results.clear_entries.any()
-            )
-        )
-        if model.rank == true_model["rank"]:
+        clear, right_rank = results.clear_entries, model.rank == true_model["rank"]
+        rates["unanswered"] = float(right_rank and not clear.all())
+        if right_rank:
             rates = self._coverage(results, truth) | rates
         if not tests:
             return _Draw(rates)
