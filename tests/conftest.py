@@ -9,7 +9,6 @@ import mlnet
 from mlnet.estimators import plan
 from mlnet.families import Binomial, Gaussian, Poisson
 
-DATA = Path(os.environ.get("MLNET_DATA", Path(__file__).parents[2] / "shared" / "data"))
 KEYS = {"sender": "sender", "receiver": "receiver", "layer": "layer"}
 
 
@@ -33,10 +32,11 @@ def influence(request):
 
 @pytest.fixture(scope="session")
 def real_table():
-    def read(name, part="edges.csv.gz"):
-        if not (DATA / name).is_dir():
+    def read(name):
+        folder = Path(os.environ.get("MLNET_DATA", ""), name)
+        if not folder.is_dir():
             pytest.skip(f"no real networks: set MLNET_DATA to a folder that holds {name}")
-        return pd.read_csv(DATA / name / part)
+        return pd.read_csv(folder / "edges.csv.gz")
 
     return read
 

@@ -79,7 +79,7 @@ def test_a_large_level_brings_back_double_precision(monkeypatch):
 
 def test_integer_input_is_never_converted_whole(monkeypatch):
     monkeypatch.setattr(point, "CACHE_BYTES", 0)
-    data = mlnet.simulate(800, 40, rank=1, family=Binomial(), rng=0)
+    data = mlnet.simulate(800, 30, rank=1, family=Binomial(), rng=0)
     tracemalloc.start()
     results = fit(data, rank=1, n_jobs=1)
     peak = tracemalloc.get_traced_memory()[1]

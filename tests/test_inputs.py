@@ -140,9 +140,14 @@ def test_a_silent_node_and_an_empty_layer():
         results.wald_test("L[0] = L[1]")
 
 
-def test_one_layer():
-    results = MultilayerLSM(Y[:1], rank=1, family=Poisson()).fit()
-    assert results.converged and results.bse.notna().all() and "L1_1[0]" in str(results.summary())
+def test_one_layer_has_a_diagonal_matrix():
+    results = fit(mlnet.simulate(30, 1, rng=0))
+    assert results.converged and "L1_1[0]" in str(results.summary())
+    assert list(results.pvalues.notna()) == [True, False, False, True]
+    with pytest.raises(ValueError, match="no sampling error"):
+        results.wald_test("L1_2[0] = 0")
+    with pytest.raises(ValueError, match=r"unknown name L\[1\]"):
+        results.wald_test("L[0] = L[1]")
 
 
 def test_a_shuffled_table_is_the_array():

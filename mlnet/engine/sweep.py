@@ -103,7 +103,8 @@ def run_together(source: Source, jobs: Sequence[Callable[[int], Result]]) -> lis
         return [job(source.n_jobs) for job in jobs]
     with serial_blas():
         pool = _workers(together, os.getpid(), "fits")
-        return list(pool.map(lambda job: job(source.n_jobs // together), jobs))
+        n_jobs = 1 if together == source.n_jobs else source.n_jobs
+        return list(pool.map(lambda job: job(n_jobs), jobs))
 
 
 def margins(

@@ -238,7 +238,7 @@ class MultilayerLSM:
         disp : bool
             Show a progress bar.
         """
-        from tqdm.auto import tqdm
+        from tqdm import tqdm
 
         method = options.choose_method(method, self.degree_rank)
         chosen_cov, use_correction = options.choose_covariance(cov_type, cov_kwds)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -182,6 +182,9 @@ class LSMResults:
         return self._by_layer(np.sqrt(variance).reshape(self.connection.shape))
 
     def _by_layer(self, values: Array) -> Array:
+        if self.sample.layers.sum() == 1:
+            # Normalising makes a single matrix diagonal; the rest is rounding error.
+            values = np.where(np.eye(*self.model.rank, dtype=bool), values, 0)
         return np.where(self.sample.layers[:, None, None], values, np.nan)
 
     # Positions
@@ -346,7 +349,7 @@ class LSMResults:
 
     # Tests
 
-    def wald_test(self, r_matrix: Any) -> WaldTest:
+    def wald_test(self, r_matrix: Any, *, scalar: Literal[True] = True) -> WaldTest:
         """Test linear restrictions jointly.
 
         Parameters
@@ -355,7 +358,11 @@ class LSMResults:
             As in statsmodels: ``"rta = 0, L1_1[1994] = L1_1[1995]"``, a matrix ``R``, or
             ``(R, q)`` for ``R params = q``. A string may also name whole matrices, as in
             ``"L[1994] = L[1995]"`` or ``"L[1994] = L[1995] = L[1996]"``.
+        scalar : True
+            Accepted as in statsmodels; the statistic is always a scalar.
         """
+        if not scalar:
+            raise ValueError("scalar=False is not supported: the statistic is always a scalar")
         restriction = constraints.independent_rows(self._restriction(r_matrix))
         note = notes.unclear(self) if restriction.whole_matrices else ""
         if not (count := len(restriction.values)):
@@ -389,6 +396,8 @@ class LSMResults:
 
     def _restriction(self, r_matrix: Any) -> constraints.Restriction:
         restriction = constraints.parse(r_matrix, self.layout, self.clear_entries)
+        for column in restriction.columns[self.bse.iloc[restriction.columns] == 0]:
+            raise Refusal(f"{self.layout.names[column]} has no sampling error to test against")
         for column in restriction.columns[~self._testable[restriction.columns]]:
             raise Refusal(
                 f"{self.layout.names[column]} belongs to a dimension that does not stand clear of "

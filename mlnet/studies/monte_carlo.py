@@ -81,7 +81,7 @@ def monte_carlo(
         had no p-value for a true dimension.
     """
     from joblib import Parallel, delayed
-    from tqdm.auto import tqdm
+    from tqdm import tqdm
 
     draws = options.whole_number(draws, "draws", 2)
     power_draws = options.whole_number(
