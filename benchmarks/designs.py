@@ -86,6 +86,8 @@ def settings():
         setting.bands = {}
         yield setting
     yield from group_b(both, joint)
+    if "MLNET_DATA" in os.environ:
+        yield from trade_rows()
 
 
 def group_b(both, joint):
@@ -106,7 +108,11 @@ def group_b(both, joint):
     ]:
         options = {"families": [family], "degree_rank": 2, "noise": noise}
         yield from rows("B", name, both, base, 120, 20, **options)
-    for true, fitted, families in [(3, 2, FAMILIES), (2, 3, FAMILIES), (2, 4, ["Gaussian"])]:
+    for true, fitted, families in [
+        (3, 2, ["Gaussian", "logit"]),
+        (2, 3, ["Gaussian", "Poisson"]),
+        (2, 4, ["Gaussian"]),
+    ]:
         kwds = {"model_kwds": {"rank": fitted}, "power_draws": 0}
         options = {"rank": true, "degree_rank": 2, "families": families, "kwds": kwds}
         for setting in rows(
@@ -114,8 +120,6 @@ def group_b(both, joint):
         ):
             setting.bands = {}
             yield setting
-    if "MLNET_DATA" in os.environ:
-        yield from trade_rows()
 
 
 @cache

@@ -85,3 +85,14 @@ def test_heavy_persistent_pairs_are_refused_the_blockwise_covariance(blockwise):
     with pytest.raises(mlnet.Refusal, match="a few heavy pairs"):
         model.fit()
     assert model.fit(cov_kwds={"use_correction": False}).converged
+
+
+def test_a_layer_that_is_almost_empty_gets_a_large_error():
+    y = mlnet.simulate(30, 4, rank=1, rng=0).endog
+    y[3, 1:] = np.nan
+    model = MultilayerLSM(y, rank=1)
+    results = model.fit()
+    assert results.penalty > 0 and results.bse.iloc[3] > 0.5 * results.params.abs().max()
+    assert results.wald_test("L[2] = L[3]").pvalue > 0.05
+    with pytest.raises(mlnet.Refusal, match="too few usable cells"):
+        model.fit(penalty=0)

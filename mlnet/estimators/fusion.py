@@ -63,8 +63,9 @@ def fit_fusion(
         return normalize(structure.symmetrized() if source.symmetric else structure, nodes)
 
     structure = uncorrected = reported(fuse([mode.fit for mode in modes], modes, rank))
-    flips = settings.bias_correction and plan.needs_flips(diagnostics)
-    if settings.bias_correction:
+    correction = plan.choose_correction(settings.bias_correction, True, diagnostics)
+    if correction != "none":
+        flips = correction == "sign flips"
         jobs = [partial(correct_mode, each, sample.order, settings, flips) for each in fitted]
         corrected = run_together(source, jobs)
         corrected = [corrected[0], corrected[-1]]
@@ -93,7 +94,7 @@ def fit_fusion(
             leverage=count_parameters(sample, rank, None) / sample.nobs,
         )
     record = Plan(
-        bias="sign flips" if flips else "analytic" if settings.bias_correction else "none",
+        bias=correction,
         influence="blockwise",
         penalty=max(each.found.penalty for each in fitted),
         shortfalls=shortfalls,

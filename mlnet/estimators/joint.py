@@ -57,42 +57,29 @@ def fit_joint(
     diagnostics, bias_score = diagnose(point, variance)
     sides = (blocks.senders, blocks.receivers)
     noise = Sides(*(diagnostics.dispersion * side.positions.inverse for side in sides))
-    position_noise = diagnostics.persistence * max(
-        np.einsum("aan->an", side)[:, live].mean(axis=1).max(initial=0.0)
-        for side, live in zip(noise, nodes, strict=True)
-    )
-    needed = plan.needs_exact_covariance(diagnostics, position_noise)
+    needed = plan.needs_exact_covariance(diagnostics, _largest_share(noise, nodes))
     arrow, jackknifed = None, None
     if plan.takes_exact_covariance(needed, source.shape, rank, len(at.coef)):
         arrow = Arrow(point, at, nodes, observed=plan.pairs_persist(diagnostics))
         jackknifed = jackknife_scores(arrow, predictor_variance(point, blocks.position_variances()))
 
     structure = uncorrected = normalize(at, nodes)
-    flips = settings.bias_correction and any(rank) and plan.needs_flips(diagnostics)
-    tolerance = settings.stopping.tol * diagnostics.dispersion
-    if flips:
-        flipped = bias.flip_residuals(
+    correction = plan.choose_correction(settings.bias_correction, any(rank), diagnostics)
+    if correction == "sign flips":
+        bias_score, errors = bias.flip_residuals(
             point, variance, sample.order, settings.seed, arrow, jackknifed
         )
-        structure = _structure(point, bias.remove_bias(point, flipped.score, tolerance))
-        errors = [standardized_direction(at, _structure(point, e), nodes) for e in flipped.errors]
-        noise = Sides(
-            *(
-                np.einsum("fan,fbn->abn", side, side) / len(errors)
-                for side in zip(*(error.positions for error in errors), strict=True)
-            )
-        )
-    elif settings.bias_correction:
-        structure = _structure(point, bias.remove_bias(point, bias_score, tolerance))
-    if settings.bias_correction:
-        structure = normalize(bias.deflated(structure, noise, nodes), nodes)
+        noise = _position_noise(at, [_structure(point, error) for error in errors], nodes)
+    if correction != "none":
+        params = bias.remove_bias(point, bias_score, settings.stopping.tol * diagnostics.dispersion)
+        structure = normalize(bias.deflated(_structure(point, params), noise, nodes), nodes)
         uncorrected = with_signs_of(uncorrected, structure)
 
     influence = joint_influence(
         point, structure, directions, variance, nodes, settings.bias_correction, arrow
     )
     record = Plan(
-        bias="sign flips" if flips else "analytic" if settings.bias_correction else "none",
+        bias=correction,
         influence="blockwise" if arrow is None else "exact",
         penalty=found.penalty,
         shortfalls=found.shortfalls,
@@ -116,7 +103,8 @@ def search_joint(
     problem = tucker_problem(sample, baseline.point.problem.likelihood, start)
     rivals = partial(rival_starts, sample, baseline, rank, settings)
     params = problem.predictor.join(start)
-    return search(problem, params, baseline, settings, is_identified(sample, rank), rivals)
+    identified = not any(rank) or is_identified(sample, rank)
+    return search(problem, params, baseline, settings, identified, rivals)
 
 
 def refit_effects(surface: Surface, structure: Structure, start: Sequence[Array]) -> Structure:
@@ -129,6 +117,20 @@ def refit_effects(surface: Surface, structure: Structure, start: Sequence[Array]
     stopping = Stopping(maxiter=200, tol=1e-9 if surface.source.dtype is np.float64 else 1e-3)
     row, column = predictor.split(maximize(problem, predictor.join(start), stopping).point.params)
     return structure._replace(sender_effects=row, receiver_effects=column)
+
+
+def _largest_share(noise: Sides, nodes: Sides) -> float:
+    """The share of noise in the noisiest dimension of the positions."""
+    variances = (
+        np.einsum("aan->an", side)[:, live] for side, live in zip(noise, nodes, strict=True)
+    )
+    return max(float(side.mean(axis=1).max(initial=0.0)) for side in variances)
+
+
+def _position_noise(at: Structure, errors: Sequence[Structure], nodes: Sides) -> Sides:
+    """Each node's covariance, ``(k, k, n)`` on each side, from draws of the error."""
+    draws = zip(*(standardized_direction(at, e, nodes).positions for e in errors), strict=True)
+    return Sides(*(np.einsum("fan,fbn->abn", side, side) / len(errors) for side in draws))
 
 
 def _structure(point: Point, params: Array) -> Structure:

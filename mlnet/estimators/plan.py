@@ -2,6 +2,7 @@
 
 from mlnet.inference.arrow import arrow_cost
 from mlnet.inference.diagnostics import Diagnostics
+from mlnet.inference.estimate import Correction
 
 #: Beyond these, the bias of independent cells with the family's variance is not the fit's.
 PERSISTENT = 1.25
@@ -32,14 +33,18 @@ def pairs_persist(diagnostics: Diagnostics) -> bool:
     return diagnostics.persistence > PERSISTENT
 
 
-def needs_flips(diagnostics: Diagnostics) -> bool:
-    """Whether the bias has to come from sign flips."""
-    return pairs_persist(diagnostics) or diagnostics.unevenness > UNEVEN
+def choose_correction(wanted: bool, has_positions: bool, diagnostics: Diagnostics) -> Correction:
+    """Where the bias comes from."""
+    if not wanted:
+        return "none"
+    departs = pairs_persist(diagnostics) or diagnostics.unevenness > UNEVEN
+    return "sign flips" if has_positions and departs else "analytic"
 
 
 def needs_exact_covariance(diagnostics: Diagnostics, position_noise: float) -> bool:
     """Whether some pairs, or the error in the positions, weigh too much for blocks."""
-    return diagnostics.leverage > HIGH_LEVERAGE or position_noise > NOISY_POSITIONS
+    noisy = diagnostics.persistence * position_noise > NOISY_POSITIONS
+    return noisy or diagnostics.leverage > HIGH_LEVERAGE
 
 
 def is_dominated(diagnostics: Diagnostics) -> bool:

@@ -1,5 +1,6 @@
 """Further starts, for a likelihood that may have several maxima."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -23,7 +24,7 @@ from mlnet.predictor.base import Predictor
 from mlnet.predictor.structure import Structure
 from mlnet.predictor.tucker import TuckerBlocks
 
-DEFAULT_STARTS = 8
+MOST_STARTS = 21
 
 
 def rival_starts(
@@ -33,18 +34,18 @@ def rival_starts(
     settings: Settings,
     first: Point,
     penalty: float,
-) -> list[Array]:
+) -> Iterator[Array]:
     """All starts but the first: a larger fit without one dimension or another, then random ones."""
     n_starts = settings.n_starts
     if n_starts is None:
         doubtful = penalty or _has_rival_structure(sample, first, settings.seed)
-        n_starts = DEFAULT_STARTS if doubtful else 1
+        n_starts = MOST_STARTS if doubtful else 1
     if n_starts == 1:
-        return []
-    starts = _truncations(sample, baseline, rank, settings, penalty)[: n_starts - 1]
-    seeds = [(settings.seed, number) for number in range(n_starts - 1 - len(starts))]
-    starts += [random_start(sample, baseline, rank, seed) for seed in seeds]
-    return [Predictor.join(start) for start in starts]
+        return
+    truncations = _truncations(sample, baseline, rank, settings, penalty)[: n_starts - 1]
+    yield from map(Predictor.join, truncations)
+    for number in range(n_starts - 1 - len(truncations)):
+        yield Predictor.join(random_start(sample, baseline, rank, (settings.seed, number)))
 
 
 def _has_rival_structure(sample: Sample, point: Point, seed: int) -> bool:

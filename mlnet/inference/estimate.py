@@ -8,6 +8,8 @@ from mlnet.inference.diagnostics import Diagnostics
 from mlnet.inference.influence import Influence
 from mlnet.predictor.structure import Structure
 
+Correction = Literal["analytic", "sign flips", "none"]
+
 
 class Plan(NamedTuple):
     """What a fit did, and the diagnostics that decided it.
@@ -22,7 +24,7 @@ class Plan(NamedTuple):
         For each start, how far below the best it ended, in log-likelihood over dispersion.
     """
 
-    bias: Literal["analytic", "sign flips", "none"]
+    bias: Correction
     influence: Literal["blockwise", "exact"]
     penalty: float
     shortfalls: tuple[float, ...]

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from mlnet.errors import Refusal
 from mlnet.predictor.blocks import invert_stack
 from mlnet.results.hypothesis import WaldTest
 
@@ -54,7 +55,11 @@ def largest_changes(results: "LSMResults") -> tuple[list[Change], int]:
     changes = []
     for pair in np.argsort(-screen)[:SHORTLIST]:
         a, b = int(first[pair]), int(second[pair])
-        test = results.wald_test(f"L[{layout.layers[a]}] = L[{layout.layers[b]}]")
-        norms = [np.linalg.norm(m) for m in (matrices[a] - matrices[b], matrices[a] + matrices[b])]
-        changes.append(Change(a, b, test, float(2 * norms[0] / norms[1])))
+        try:
+            test = results.wald_test(f"L[{layout.layers[a]}] = L[{layout.layers[b]}]")
+        except Refusal:
+            continue
+        one, other = matrices[[a, b]] * np.outer(*results.clear_dimensions)
+        size = 2 * np.linalg.norm(one - other) / np.linalg.norm(one + other)
+        changes.append(Change(a, b, test, float(size)))
     return sorted(changes, key=lambda change: (change.test.pvalue, -change.test.statistic)), n_pairs
