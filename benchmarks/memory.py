@@ -4,7 +4,6 @@ python benchmarks/memory.py [--n 1600] [--layers 100]
 """
 
 import argparse
-import time
 from pathlib import Path
 
 from joblib.externals.loky import ProcessPoolExecutor
@@ -21,16 +20,15 @@ def gigabytes(field):
 def measure(n, n_layers, family, degree_rank):
     data = mlnet.simulate(n, n_layers, rank=3, degree_rank=2, family=family(), rng=0)
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak to the present size.
-    before, started = gigabytes("VmRSS"), time.perf_counter()
+    before = gigabytes("VmRSS")
     results = mlnet.MultilayerLSM(
         data.endog, rank=3, degree_rank=degree_rank, family=family()
     ).fit()
     assert results.converged and results.bse.notna().all()
-    seconds = time.perf_counter() - started
     results.summary()
     return (
         f"| {family.__name__} | {results.method} | {data.endog.nbytes / 1e9:.2f} "
-        f"| {gigabytes('VmHWM') - before:.2f} | {seconds:.0f} |"
+        f"| {gigabytes('VmHWM') - before:.2f} |"
     )
 
 
@@ -39,7 +37,7 @@ def main():
     parser.add_argument("--n", type=int, default=1600)
     parser.add_argument("--layers", type=int, default=100)
     arguments = parser.parse_args()
-    print("| family | method | input, GB | peak beyond it, GB | seconds |\n|---|---|---|---|---|")
+    print("| family | method | input, GB | peak beyond it, GB |\n|---|---|---|---|")
     for family in (Poisson, Binomial):
         for degree_rank in (2, None):
             with ProcessPoolExecutor(1) as fresh:

@@ -6,10 +6,18 @@ import pandas as pd
 import pytest
 
 import mlnet
+from mlnet.engine.sweep import serial_blas
 from mlnet.estimators import plan
 from mlnet.families import Binomial, Gaussian, Poisson
 
 KEYS = {"sender": "sender", "receiver": "receiver", "layer": "layer"}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def serial_references():
+    """The reference computations are small, and threaded BLAS only slows them."""
+    with serial_blas():
+        yield
 
 
 @pytest.fixture(params=[Gaussian, Poisson, Binomial], ids=lambda family: family.__name__)

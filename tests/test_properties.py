@@ -17,7 +17,7 @@ def persistent(mean, rng):
 @pytest.fixture(scope="module", params=[None, persistent], ids=["independent", "persistent"])
 def counts(request):
     options = {"degree_rank": 1, "level": 1.5, "strength": 0.5, "noise": request.param}
-    return mlnet.simulate(48, 5, family=Poisson(), rng=0, **options).endog
+    return mlnet.simulate(72, 5, family=Poisson(), rng=0, **options).endog
 
 
 @pytest.fixture(params=[None, 1], ids=["joint", "fusion"])
@@ -29,7 +29,7 @@ def run(request):
 
 
 def test_relabelling_the_nodes(counts, run):
-    order = np.random.default_rng(1).permutation(48)
+    order = np.random.default_rng(1).permutation(72)
     original, moved = run(counts), run(counts[:, order][:, :, order], nodes=order)
     assert_allclose(moved.params, original.params, atol=1e-5)
     assert_allclose(moved.bse, original.bse, rtol=1e-4)
@@ -79,7 +79,7 @@ def test_the_unit_of_a_covariate():
 
 def test_values_that_do_not_count(counts, run):
     mask = np.random.default_rng(2).random(counts.shape) < 0.1
-    garbage = np.where(mask | np.eye(48, dtype=bool), -np.inf, counts)
+    garbage = np.where(mask | np.eye(72, dtype=bool), -np.inf, counts)
     masked, with_nan = run(np.ma.masked_array(garbage, mask)), run(np.where(mask, np.nan, counts))
     assert_array_equal(masked.params, with_nan.params)
     assert_array_equal(masked.bse, with_nan.bse)
