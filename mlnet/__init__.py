@@ -1,19 +1,25 @@
 """Inference for multilayer networks, in the manner of statsmodels."""
 
 from mlnet import datasets, families
+from mlnet.data.cow import read_cow
 from mlnet.datasets.simulation import simulate
 from mlnet.errors import Refusal
+from mlnet.models.mode3 import Mode3LSM
 from mlnet.models.multilayer import MultilayerLSM
 from mlnet.results.lsm import LSMResults
 from mlnet.studies.monte_carlo import monte_carlo
+from mlnet.studies.selection import select_rank
 
 __version__ = "0.1.0"
 __all__ = [
     "LSMResults",
+    "Mode3LSM",
     "MultilayerLSM",
     "Refusal",
     "datasets",
     "families",
     "monte_carlo",
+    "read_cow",
+    "select_rank",
     "simulate",
 ]

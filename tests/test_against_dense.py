@@ -137,7 +137,7 @@ def test_flipped_terms_are_the_second_derivative_of_the_estimator(tiny):
         return model.fit(start_params=first, **RAW)
 
     noise = np.nan_to_num(tiny.endog - mean) * ~np.eye(12, dtype=bool)
-    noise *= 0.02 * bias.pair_signs(np.arange(12), [0])
+    noise *= 0.02 * bias.pair_signs(first.sample.order, [0])
     arrow = first.estimate.influence.exact.arrow
     point = maximum(first)
 
@@ -146,7 +146,7 @@ def test_flipped_terms_are_the_second_derivative_of_the_estimator(tiny):
 
     error = arrow.solve(bias._parameter_score(point, scores))
     second = arrow.solve(bias._second_order_score(point, scores, error))
-    dense = Dense(first.model, arrow.at)
+    dense = Dense(first.model, arrow.design.at)
     expected = np.mean(
         [dense.eta(maximum(refit(mean + s * noise)).params) for s in (1, -1)], axis=0
     )

@@ -22,9 +22,10 @@ def small_tiles(monkeypatch):
 
 @pytest.mark.parametrize("shape", [(1, 7, 7), (40, 9, 9), (3, 61, 61)])
 def test_each_order_visits_each_cell_once(shape, small_tiles):
-    blocks = tiles.by_pair_block(shape, 4)
+    blocks = tiles.by_pair_block(shape, 4, bipartite=False)
     mirrors = [tile.mirror for tile in blocks if tile.rows != tile.columns]
-    for order in (tiles.by_layer(shape), tiles.whole_layers(shape, 4), blocks + mirrors):
+    one_sided = tiles.by_pair_block(shape, 4, bipartite=True)
+    for order in (tiles.by_layer(shape), tiles.whole_layers(shape, 4), blocks + mirrors, one_sided):
         visits = np.zeros(shape, dtype=int)
         for tile in order:
             visits[tile] += 1

@@ -27,6 +27,15 @@ def checked_labels(labels: Any, count: int | None, argument: str) -> pd.Index:
     return index.rename(None)
 
 
+def side_labels(nodes: Any, bipartite: bool) -> tuple[Any, Any]:
+    """The labels that were given for the senders and for the receivers."""
+    if nodes is None or not bipartite:
+        return nodes, nodes
+    if len(nodes) != 2 or not all(side is None or types.is_list_like(side) for side in nodes):
+        raise ValueError("a bipartite network needs nodes=(sender labels, receiver labels)")
+    return nodes[0], nodes[1]
+
+
 def as_text(labels: pd.Index) -> list[str]:
     """Labels as they are written in parameter names."""
     return list(labels.astype(str))

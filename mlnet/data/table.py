@@ -1,5 +1,6 @@
 """Place the rows of a long table in the cells of a ``(T, n, n)`` array."""
 
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import pandas as pd
 
 from mlnet._typing import Array
 from mlnet.data.formula import column
-from mlnet.data.labels import checked_labels, in_natural_order
+from mlnet.data.labels import checked_labels, in_natural_order, side_labels
 from mlnet.families import Likelihood
 
 #: A table is refused if its dense arrays would take more than this.
@@ -19,7 +20,9 @@ class Placement:
 
     Attributes
     ----------
-    nodes, layers : pd.Index
+    nodes : (pd.Index, pd.Index)
+        The senders and the receivers.
+    layers : pd.Index
     n_absent : int
         The cells that have no row. An undirected pair counts once.
     """
@@ -32,36 +35,45 @@ class Placement:
         nodes: Any,
         layers: Any,
         directed: bool | None,
+        bipartite: bool,
         self_loops: bool,
         n_arrays: int,
     ) -> None:
         ends = {role: column(data, keys[role], role) for role in ("sender", "receiver")}
-        self.nodes, (self._sender, self._receiver) = _codes(ends, nodes, "nodes")
+        if bipartite:
+            sides = zip(ends.items(), side_labels(nodes, bipartite), strict=True)
+            (senders, (self._sender,)), (receivers, (self._receiver,)) = (
+                _codes(dict([end]), labels, "nodes") for end, labels in sides
+            )
+        else:
+            senders, (self._sender, self._receiver) = _codes(ends, nodes, "nodes")
+            receivers = senders
+        self.nodes = (senders, receivers)
         self.layers, (self._layer,) = _codes(
             {"layer": column(data, keys["layer"], "layer")}, layers, "layers"
         )
-        n_layers, n_nodes = len(self.layers), len(self.nodes)
-        self.shape = (n_layers, n_nodes, n_nodes)
-        if (size := 8 * n_arrays * n_layers * n_nodes**2) > MOST_BYTES:
+        self.shape = (len(self.layers), len(senders), len(receivers))
+        if (size := 8 * n_arrays * prod(self.shape)) > MOST_BYTES:
+            n_nodes = f"{len(senders):,}" + f" by {len(receivers):,}" * bipartite
             raise ValueError(
-                f"{n_nodes:,} nodes in {n_layers:,} layers need {size / 2**30:,.1f} GiB as dense "
-                f"arrays, and the limit for a table is {MOST_BYTES // 2**30} GiB; keep fewer "
+                f"{n_nodes} nodes in {len(self.layers):,} layers need {size / 2**30:,.1f} GiB as "
+                f"dense arrays, and the limit for a table is {MOST_BYTES // 2**30} GiB; keep fewer "
                 "nodes or layers, or pass an array of a small dtype"
             )
         self._cells = np.ravel_multi_index((self._layer, self._sender, self._receiver), self.shape)
         self._listed = np.zeros(self.shape, dtype=bool)
         self._listed.ravel()[self._cells] = True
-        self._counted = self_loops | (self._sender != self._receiver)
+        self._counted = (self_loops or bipartite) | (self._sender != self._receiver)
         self._repeats = np.count_nonzero(self._listed) < len(self._cells)
-        self._mirrored = directed is not None and not directed
-        if directed is None and self._is_one_sided():
+        self._mirrored = directed is not None and not (directed or bipartite)
+        if directed is None and not bipartite and self._is_one_sided():
             raise ValueError(
                 "no pair appears in both directions: pass directed=False if the table lists each "
                 "undirected pair once, or directed=True"
             )
         self._absent = ~(self._listed | (self._mirrored and self._listed.swapaxes(1, 2)))
-        if not self_loops:
-            self._absent[:, np.arange(n_nodes), np.arange(n_nodes)] = False
+        if not (self_loops or bipartite):
+            self._absent[:, np.arange(len(senders)), np.arange(len(senders))] = False
         counted = np.triu(self._absent) if self._mirrored else self._absent
         self.n_absent = int(np.count_nonzero(counted))
 
@@ -79,8 +91,17 @@ class Placement:
             )
         if absent is not None:
             return absent
-        if likelihood.limits[0] != 0 or np.any((response == 0) & self._counted):
+        zero_is_usual = {
+            member.limits[0] == 0 and bool(member.support.holds(np.zeros(1)))
+            for member, _ in likelihood.members
+        }
+        if zero_is_usual == {False} or np.any((response == 0) & self._counted):
             return "missing"
+        if len(zero_is_usual) > 1:
+            raise ValueError(
+                f"{self.n_absent:,} cells have no row, which means zero in some of the layers' "
+                "families and missing in others; add rows for the zeros, or pass absent"
+            )
         if has_regressors:
             raise ValueError(
                 f"{self.n_absent:,} cells have no row and the table lists no zero, so they may be "
@@ -118,8 +139,8 @@ class Placement:
                 )
         return dense
 
-    def exposure(self, values: Array) -> Array:
-        """Exposures as an array. Rows that are added up add their exposures too."""
+    def total(self, values: Array) -> Array:
+        """Exposures or trials as an array. Rows that are added up add these too."""
         flat = np.bincount(self._cells, weights=values, minlength=self._listed.size)
         return self._mirror(np.where(self._listed, flat.reshape(self.shape), np.nan))
 
@@ -136,7 +157,7 @@ class Placement:
         return bool(ever.any() and not (ever & ever.T).any())
 
     def _name(self, row: Any) -> str:
-        sender, receiver = self.nodes[self._sender[row]], self.nodes[self._receiver[row]]
+        sender, receiver = self.nodes[0][self._sender[row]], self.nodes[1][self._receiver[row]]
         return f"from {sender} to {receiver} in layer {self.layers[self._layer[row]]}"
 
 

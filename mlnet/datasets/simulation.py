@@ -7,21 +7,23 @@ import numpy as np
 from mlnet._typing import Array
 from mlnet.datasets.truth import Noise, Simulation, Truth, mirrored
 from mlnet.engine.sweep import Sides
-from mlnet.families import Binomial, Family, Gaussian, Poisson, likelihood_for
+from mlnet.estimators.form import Form
+from mlnet.families import Family, Gaussian, Likelihood, likelihood_for
+from mlnet.families.binomial import Logit, Probit
 from mlnet.inference.normalize import normalize
 from mlnet.models.options import check_ranks, rank_pair, whole_number
 from mlnet.predictor.effects import share_levels
 from mlnet.predictor.structure import Structure
 
-_STRENGTH = {Gaussian: 1.0, Poisson: 0.35, Binomial: 0.7}
-
 
 def simulate(
-    n: int,
+    n: int | tuple[int, int],
     T: int,
     *,
     rank: int | tuple[int, int] = 2,
-    family: Family | None = None,
+    family: Family | list[Family] | None = None,
+    scale: Any = 1.0,
+    trials: Any = None,
     degree_rank: int | tuple[int, int] | None = None,
     degree_correlation: float = 0.0,
     connection: Any = None,
@@ -29,6 +31,7 @@ def simulate(
     level: float = 0.0,
     coef: Any = (),
     directed: bool = True,
+    common_connection: bool = False,
     missing: float | Array = 0.0,
     noise: Noise | None = None,
     rng: Any = None,
@@ -37,18 +40,23 @@ def simulate(
 
     Parameters
     ----------
-    rank, family, degree_rank, directed
-        As in `MultilayerLSM`. Gaussian noise has unit variance.
+    n : int or (int, int)
+        Two numbers give a bipartite network.
+    rank, family, trials, degree_rank, directed, common_connection
+        As in `MultilayerLSM`.
+    scale : float, or one for each layer
+        That of the families which have one, such as the Gaussian variance.
     degree_correlation : float
         The correlation of the degree loadings with the positions, given a ``degree_rank``.
     connection : (T, k1, k2) array, optional
         The matrices, before normalisation; they override ``rank``. By default each is ``strength``
         times ``diag(1, 0.7, 0.45, ...)`` plus noise, and layers 0 and 1, 2 and 3, ... are equal.
     strength : float, optional
-        1 for Gaussian, 0.35 for Poisson and 0.7 for binary data by default. The degree effects
-        have half this standard deviation.
+        By default 1 for Gaussian data, 0.7 under the logit link, 0.39 under the probit and 0.35
+        under any other. The degree effects have half this standard deviation.
     level : float
-        The mean of the linear predictor, which sets the density.
+        The mean of the linear predictor, which sets the density. Without degree effects it takes
+        the place of the weakest dimension, if it is stronger.
     coef : sequence of float
         One coefficient for each covariate ``x1, x2, ...``. The covariates correlate with the
         positions and persist across layers.
@@ -66,35 +74,69 @@ def simulate(
     """
     rng = np.random.default_rng(rng)
     family = Gaussian() if family is None else family
-    likelihood_for(family)
-    n, T = whole_number(n, "n", 3), whole_number(T, "T", 1)
+    likelihood = likelihood_for(family, trials is not None)
+    bipartite, counts, T = (
+        isinstance(n, tuple | list),
+        rank_pair(n, "n", 3),
+        whole_number(T, "T", 1),
+    )
+    if bipartite and not directed:
+        raise ValueError("a bipartite network has no reverse edges; leave directed at its default")
+    if isinstance(family, list) and len(family) != T:
+        raise ValueError(f"family lists {len(family)} families for {T} layers")
     if not ((np.ndim(missing) or 0 <= missing < 1) and abs(degree_correlation) < 1):
         raise ValueError("missing must lie in [0, 1), and degree_correlation in (-1, 1)")
-    size = _STRENGTH[type(family)] if strength is None else strength
+    size = (
+        min(_strength(member) for member, _ in likelihood.members) if strength is None else strength
+    )
     if connection is None:
-        connection = size * _default_connection(T, rank_pair(rank, "rank", 0), rng)
+        connection = size * _default_connection(T, rank_pair(rank, "rank"), rng)
+        connection = connection[[0] * T] if common_connection else connection
     connection = np.array(connection, dtype=float)
     if connection.ndim != 3 or len(connection) != T:
         raise ValueError(f"connection must have the shape ({T}, k1, k2); got {connection.shape}")
     ranks = (connection.shape[1], connection.shape[2])
-    degree_ranks = None if degree_rank is None else rank_pair(degree_rank, "degree_rank", 1)
-    check_ranks(ranks, degree_ranks, T, (n, n), not directed)
+    form = Form(
+        ranks,
+        None if degree_rank is None else rank_pair(degree_rank, "degree_rank"),
+        common_connection,
+    )
+    check_ranks(form, T, counts, not directed)
 
     sides = [
-        _side(n, T, k, extra, degree_correlation, rng)
-        for k, extra in zip(ranks, degree_ranks or (None, None), strict=True)
+        _side(count, T, k, extra, degree_correlation, rng)
+        for count, k, extra in zip(counts, ranks, form.degree_rank or (None, None), strict=True)
     ]
     (sender, row), (receiver, column) = sides if directed else [sides[0]] * 2
     row, column = (size * row + level) / 2, (size * column + level) / 2
     truth = Structure(sender, receiver, connection, row, column, np.atleast_1d(coef).astype(float))
-    everyone = Sides(*np.ones((2, n), dtype=bool))
-    truth = normalize(truth if directed else truth.symmetrized(), everyone)
-    truth = share_levels(truth, Sides(*np.ones((2, T, n), dtype=bool)))
+    everyone = Sides(*(np.ones(count, dtype=bool) for count in counts))
+    truth = truth if directed else truth.symmetrized()
+    if not form.centred:
+        truth = truth.without_effects(*everyone)
+    truth = normalize(truth, everyone, form.centred)
+    truth = share_levels(truth, Sides(*(np.ones(side.shape, dtype=bool) for side in truth.effects)))
 
     exog = {f"x{p + 1}": _covariate(truth, directed, rng) for p in range(len(truth.coef))}
     return Truth(
-        truth, family, degree_ranks, directed, exog=exog, missing=missing, noise=noise
+        truth,
+        family,
+        form.degree_rank,
+        directed,
+        exog=exog,
+        missing=missing,
+        scale=scale,
+        noise=noise,
+        bipartite=bipartite,
+        trials=None if trials is None else np.asarray(trials),
+        common_connection=common_connection,
     ).draw(rng)
+
+
+def _strength(likelihood: Likelihood) -> float:
+    if isinstance(likelihood, Logit | Probit):
+        return 0.7 * float(likelihood.unit)
+    return 1.0 if likelihood.linear else 0.35
 
 
 def _default_connection(n_layers: int, rank: tuple[int, int], rng: np.random.Generator) -> Array:
@@ -117,12 +159,14 @@ def _side(
     shared = min(k, degree_rank)
     loadings[:shared] *= np.sqrt(1 - correlation**2)
     loadings[:shared] += correlation * positions[:shared]
-    scores = np.linalg.qr(rng.standard_normal((T, degree_rank)))[0] * np.sqrt(T / degree_rank)
+    scores = np.linalg.qr(rng.standard_normal((T, degree_rank)))[0] * np.sqrt(
+        T / max(degree_rank, 1)
+    )
     return positions, scores @ loadings
 
 
 def _covariate(truth: Structure, directed: bool, rng: np.random.Generator) -> Array:
-    n_layers, n_nodes = truth.sender_effects.shape
-    lasting = rng.standard_normal((n_nodes, n_nodes)) + truth.sender[:1].T @ truth.receiver[:1]
-    values = (lasting + rng.standard_normal((n_layers, n_nodes, n_nodes))) / np.sqrt(3)
+    n_layers, pairs = len(truth.connection), [side.shape[1] for side in truth.positions]
+    lasting = rng.standard_normal(pairs) + truth.sender[:1].T @ truth.receiver[:1]
+    values = (lasting + rng.standard_normal((n_layers, *pairs))) / np.sqrt(3)
     return values if directed else mirrored(values)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -31,31 +32,71 @@ class Truth:
     """
 
     structure: Structure
-    family: Family
+    family: Family | list[Family]
     degree_rank: tuple[int, int] | None = None
     directed: bool = True
     self_loops: bool = False
     exog: dict[str, Array] = field(default_factory=dict)
     offset: Array | None = None
     missing: float | Array = 0.0
-    scale: float = 1.0
+    scale: float | Array = 1.0
     noise: Noise | None = None
+    bipartite: bool = False
+    trials: Array | None = None
+    common_connection: bool = False
+
+    @property
+    def model_kwds(self) -> dict[str, Any]:
+        """The keywords of the true model."""
+        names = (
+            "family",
+            "degree_rank",
+            "directed",
+            "bipartite",
+            "self_loops",
+            "common_connection",
+            "offset",
+            "trials",
+        )
+        return {"rank": self.structure.connection.shape[1:]} | {
+            name: getattr(self, name) for name in names
+        }
 
     def draw(self, rng: np.random.Generator) -> "Simulation":
         """Draw layer by layer, so that only the result is as large as the network."""
-        n_layers, n_nodes = self.structure.sender_effects.shape
-        shape, likelihood = (n_layers, n_nodes, n_nodes), likelihood_for(self.family)
+        shape = (*self.structure.sender_effects.shape, self.structure.receiver.shape[1])
+        n_layers = shape[0]
+        likelihoods = [
+            likelihood_for(each)
+            for each in np.broadcast_to(np.array(self.family, object), n_layers)
+        ]
+        scales = np.broadcast_to(np.ravel(self.scale), n_layers)
         terms = list(zip(self.structure.coef, self.exog.values(), strict=True))
         terms += [] if self.offset is None else [(1.0, self.offset)]
         left, right = self.structure.factors.thin
 
         def mean(t: int) -> Array:
             eta = sum((c * np.broadcast_to(x, shape)[t] for c, x in terms), left[t].T @ right[t])
-            return likelihood.mean(np.where(np.isfinite(eta), eta, 0))
+            likelihood = likelihoods[t]
+            values = likelihood.mean(np.where(known := np.isfinite(eta), eta, eta[known][:1].sum()))
+            if not np.all((likelihood.limits[0] <= values) & (values <= likelihood.limits[1])):
+                raise ValueError(
+                    f"the link gives impossible means in layer {t}; change level or strength"
+                )
+            return values
+
+        def sample(t: int, values: Array) -> Array:
+            trials = (
+                None
+                if self.trials is None
+                else np.nan_to_num(np.broadcast_to(self.trials, shape)[t])
+            )
+            drawn = likelihoods[t].sample(values, scales[t], trials, rng)
+            return drawn.astype(float) if isinstance(self.family, list) else drawn
 
         means = map(mean, range(n_layers))
         if self.noise is None:
-            layers = (likelihood.sample(values, self.scale, rng) for values in means)
+            layers = (sample(t, values) for t, values in enumerate(means))
         else:
             layers = (layer for layer in self.noise(np.array(list(means)), rng))
         endog = np.empty(0)
@@ -64,7 +105,7 @@ class Truth:
                 layer = np.where(np.broadcast_to(self.missing, shape)[t], np.nan, layer)
             elif self.missing:
                 layer = np.where(rng.random(layer.shape) < self.missing, np.nan, layer)
-            if not self.self_loops:
+            if not (self.self_loops or self.bipartite):
                 np.fill_diagonal(layer, 0)
             if t == 0:
                 endog = np.empty(shape, layer.dtype)
@@ -83,8 +124,9 @@ class Simulation:
     Attributes
     ----------
     endog : (T, n, n) array
-        Integers unless the family is Gaussian or cells are missing. The diagonal is zero.
+        Integers for counts and binary data, unless cells are missing. The diagonal is zero.
     exog : dict of name to array
+    trials : array or None
     connection : (T, k1, k2) array
     sender_positions, receiver_positions, sender_effects, receiver_effects : DataFrame
     """
@@ -92,7 +134,7 @@ class Simulation:
     def __init__(self, endog: Array, truth: Truth) -> None:
         structure = truth.structure
         self.endog, self.exog, self.family, self.truth = endog, truth.exog, truth.family, truth
-        self.connection = structure.connection
+        self.connection, self.trials = structure.connection, truth.trials
         self.sender_positions, self.receiver_positions = (
             pd.DataFrame(side.T, columns=dimensions(len(side))) for side in structure.positions
         )
@@ -102,15 +144,26 @@ class Simulation:
     def params(self) -> pd.Series:
         """The true coefficients and entries."""
         n_layers, k1, k2 = self.connection.shape
-        layout = Layout(list(self.exog), pd.RangeIndex(n_layers), (k1, k2), not self.truth.directed)
+        truth = self.truth
+        layout = Layout(
+            list(self.exog),
+            pd.RangeIndex(n_layers),
+            (k1, k2),
+            not truth.directed,
+            truth.common_connection,
+        )
         return layout.series(self.truth.structure.coef, self.connection)
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each cell off the diagonal: sender, receiver, layer, y and the covariates."""
         shape = self.endog.shape
-        cells = np.nonzero(np.broadcast_to(~np.eye(shape[1], dtype=bool), shape))
+        cells = np.nonzero(
+            np.broadcast_to((np.eye(shape[1], shape[2]) == 0) | self.truth.bipartite, shape)
+        )
         columns = {"sender": cells[1], "receiver": cells[2], "layer": cells[0]}
-        values = {"y": self.endog} | self.exog
+        values = (
+            {"y": self.endog} | self.exog | ({} if self.trials is None else {"trials": self.trials})
+        )
         return pd.DataFrame(
             columns | {k: np.broadcast_to(v, shape)[cells] for k, v in values.items()}
         )

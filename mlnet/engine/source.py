@@ -12,16 +12,22 @@ from mlnet.engine.tiles import Tile
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """A ``(T, n, n)`` response in its own dtype, with all that says how each cell counts.
+    """A ``(T, n1, n2)`` response in its own dtype, with all that says how each cell counts.
 
     Attributes
     ----------
     covariates, offset
         Three-dimensional arrays that broadcast to ``y``, finite everywhere.
+    trials
+        Likewise, and at least one. The kernels see the response divided by them.
     mask, has_nan
         The missing cells are those that ``mask`` marks and, if ``has_nan``, those that are NaN.
     symmetric
         The network is undirected, and each pair stands in both triangles.
+    bipartite
+        Rows and columns are different nodes: there is no diagonal and no reverse cell.
+    pairs
+        ``(1, n1, n2)``: false for the pairs that are held out.
     senders, receivers
         ``(T, n)``: false for the rows and columns that are set aside.
     dtype
@@ -31,10 +37,13 @@ class Source:
     y: Array
     covariates: tuple[Array, ...] = ()
     offset: Array | None = None
+    trials: Array | None = None
     mask: Array | None = None
     has_nan: bool = False
     self_loops: bool = False
     symmetric: bool = False
+    bipartite: bool = False
+    pairs: Array | None = None
     senders: Array | None = None
     receivers: Array | None = None
     dtype: type[np.floating[Any]] = np.float64
@@ -48,6 +57,16 @@ class Source:
     def cells_per_observation(self) -> int:
         """What sums over cells are divided by, so that an undirected pair counts once."""
         return 2 if self.symmetric else 1
+
+    @property
+    def has_diagonal(self) -> bool:
+        """Whether the cells with equal row and column count."""
+        return self.self_loops or self.bipartite
+
+    @property
+    def side(self) -> float:
+        """The number of nodes, or the geometric mean of the two numbers."""
+        return float(np.sqrt(self.shape[1] * self.shape[2]))
 
     @cached_property
     def covariate_sizes(self) -> Array:
@@ -64,7 +83,7 @@ class Source:
         def take(values: Array | None) -> Any:
             return values if values is None or len(values) == 1 else values[layers]
 
-        per_layer = ("y", "offset", "mask", "senders", "receivers")
+        per_layer = ("y", "offset", "trials", "mask", "senders", "receivers")
         return replace(
             self,
             covariates=tuple(take(x) for x in self.covariates),
@@ -89,7 +108,14 @@ class Cells:
         values = self.source.y[self.tile]
         if self._counted is not None and values.dtype.kind == "f":
             values = np.where(self._counted, values, 0)
-        return self.blank(values.astype(self.source.dtype, order="C"))
+        values = values.astype(self.source.dtype, order="C")
+        if (trials := self.trials) is not None:
+            values /= trials
+        return self.blank(values)
+
+    @property
+    def trials(self) -> Array | None:
+        return None if self.source.trials is None else self._working(self.source.trials)
 
     @cached_property
     def covariates(self) -> list[Array]:
@@ -103,7 +129,7 @@ class Cells:
         """Zero the finite ``values`` in the cells that do not count, in place."""
         if self._counted is not None:
             values *= self._counted
-        if not self.source.self_loops:
+        if not self.source.has_diagonal:
             values[self._diagonal] = 0
         return values
 
@@ -140,10 +166,12 @@ class Cells:
             parts.append(~np.isnan(source.y[tile]))
         if source.mask is not None:
             parts.append(~source.mask[tile])
+        if source.pairs is not None:
+            parts.append(np.broadcast_to(tile.cut(source.pairs), tile.shape))
         if source.senders is not None and source.receivers is not None:
             rows, columns = tile.senders(source.senders), tile.receivers(source.receivers)
             if not (rows.all() and columns.all()):
                 parts.append(rows[:, :, None] & columns[:, None, :])
         for part in parts[1:]:
-            parts[0] &= part
+            parts[0] = parts[0] & part
         return parts[0] if parts else None

@@ -78,7 +78,7 @@ def sweep(
 
     def run(tile: Tile) -> tuple[Tile, Result]:
         # A trial step may overflow; its loss is then not finite and the solver rejects it.
-        with np.errstate(over="ignore", invalid="ignore"):
+        with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
             return tile, kernel(Cells(source, tile))
 
     workers = _workers(source.n_jobs, os.getpid(), "tiles")
@@ -164,6 +164,15 @@ def _padded(thin: Array, dtype: type) -> Array:
     padded = np.zeros((len(thin), 4 * ceil(width / 4), thin.shape[2]), dtype)
     padded[:, :width] = thin
     return padded
+
+
+def layer_sums(source: Source, kernel: Callable[[Cells], Sequence[Array]]) -> Array:
+    """``(m, T)``: each of the kernel's matrices summed within layers, in double precision."""
+    totals = np.zeros(0)
+    for tile, sums in sweep(source, lambda c: [m.sum(axis=(1, 2), dtype=float) for m in kernel(c)]):
+        totals = totals if totals.ndim == 2 else np.zeros((len(sums), source.shape[0]))
+        totals[:, tile.layers] += np.reshape(sums, (len(sums), tile.shape[0]))
+    return totals
 
 
 def unit_probe(source: Source) -> Sides:

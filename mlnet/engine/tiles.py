@@ -69,18 +69,18 @@ def whole_layers(shape: tuple[int, ...], values_per_cell: int) -> list[Tile]:
     ]
 
 
-def by_pair_block(shape: tuple[int, ...], values_per_cell: int) -> list[Tile]:
-    """Tiles through all layers that, with their mirrors, cover every cell.
+def by_pair_block(shape: tuple[int, ...], values_per_cell: int, bipartite: bool) -> list[Tile]:
+    """Tiles through all layers that cover every cell, with their mirrors unless ``bipartite``.
 
     ``values_per_cell`` is how many numbers the kernel holds for each cell.
     """
-    n_layers, n_nodes, _ = shape
+    n_layers, n_rows, n_columns = shape
     side = max(1, isqrt(PAIR_TILE_VALUES // (n_layers * max(1, values_per_cell))))
-    blocks = list(_split(n_nodes, side))
     return [
         Tile(slice(0, n_layers), rows, columns)
-        for first, rows in enumerate(blocks)
-        for columns in blocks[first:]
+        for rows in _split(n_rows, side)
+        for columns in _split(n_columns, side)
+        if bipartite or columns.start >= rows.start
     ]
 
 

@@ -5,6 +5,7 @@ import numpy as np
 from mlnet.engine.source import Cells
 from mlnet.engine.sweep import Terms, margins, unit_probe
 from mlnet.errors import Refusal
+from mlnet.estimators.form import Form
 from mlnet.estimators.separation import Sample
 from mlnet.families import Likelihood
 from mlnet.inference.degree_test import ScoreTest, excess_error
@@ -21,33 +22,34 @@ MOST_EXCESS_ERROR = 0.1
 WAY_OUT = "use degree_rank=None, the joint likelihood"
 
 
-def check_dense_enough(
-    sample: Sample, likelihood: Likelihood, rank: tuple[int, int], degree_rank: tuple[int, int]
-) -> None:
+def check_dense_enough(sample: Sample, likelihood: Likelihood, form: Form) -> None:
     """Refuse unfoldings whose columns have too few cells off the limits of the mean."""
+    if cause := sparsity(sample, likelihood, form):
+        raise Refusal(f"the data are too sparse for fusion, which {cause}; {WAY_OUT}")
+
+
+def sparsity(sample: Sample, likelihood: Likelihood, form: Form) -> str:
+    """What the unfoldings lack, if anything."""
 
     def informative(cells: Cells) -> Terms:
-        y = cells.y
-        return [cells.blank((y != limit).astype(y.dtype)) for limit in limits], ()
+        y, limits = cells.y, likelihood.select(cells.tile.layers).limits
+        return [cells.blank((y != limits[end]).astype(y.dtype)) for end in ends], ()
 
-    limits = [limit for limit in likelihood.limits if np.isfinite(limit)]
-    off_limit = margins(sample.source, informative, [unit_probe(sample.source)] * len(limits))[0]
+    ends = [end for end, limit in enumerate(likelihood.limits) if np.isfinite(limit).any()]
+    off_limit = margins(sample.source, informative, [unit_probe(sample.source)] * len(ends))[0]
+    widths = np.add(form.rank, form.degree_rank or 0) + form.centred
     # The columns of the senders' unfolding are the receivers in each layer, and the reverse.
     for side, role in ((1, "receiver"), (0, "sender")):
-        width = rank[1 - side] + degree_rank[1 - side] + 1
+        width = widths[1 - side]
         live, counts = sample.live[side], sample.counts[side]
         events = np.minimum.reduce([counts, *(sums.first()[side] for sums in off_limit)])[live]
+        need = f"fits {width} parameters to each {role} in each layer"
         if (typical := np.median(events)) < EVENTS_PER_PARAMETER * width:
-            raise Refusal(
-                f"the data are too sparse for fusion, which fits {width} parameters to each "
-                f"{role} in each layer: the typical one has {typical:g} informative cells and "
-                f"needs {EVENTS_PER_PARAMETER * width}; {WAY_OUT}"
-            )
+            needed = EVENTS_PER_PARAMETER * width
+            return f"{need}: the typical one has {typical:g} informative cells and needs {needed}"
         if (fewest := counts[live].min()) < 2 * width:
-            raise Refusal(
-                f"the data are too sparse for fusion, which fits {width} parameters to each "
-                f"{role} in each layer: one has only {fewest:g} observed cells; {WAY_OUT}"
-            )
+            return f"{need}: one has only {fewest:g} observed cells"
+    return ""
 
 
 def check_even_enough(diagnostics: Diagnostics) -> None:

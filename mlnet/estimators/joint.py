@@ -1,4 +1,4 @@
-"""The joint likelihood, with free degree effects and covariates."""
+"""The likelihood in both sides' positions at once."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,75 +8,110 @@ import numpy as np
 
 from mlnet._typing import Array
 from mlnet.engine.sweep import Sides
-from mlnet.estimators import plan
-from mlnet.estimators.counting import is_identified
+from mlnet.estimators import nuisance, plan
 from mlnet.estimators.covariates import check_identified, check_not_separated
+from mlnet.estimators.form import Form
 from mlnet.estimators.rivals import rival_starts
 from mlnet.estimators.search import Search, Settings, search
 from mlnet.estimators.separation import Sample
-from mlnet.estimators.starts import Baseline, fit_baseline, spectral_start, tucker_problem
+from mlnet.estimators.starts import Baseline, fit_baseline, spectral_start
 from mlnet.families import Likelihood
 from mlnet.inference import bias
 from mlnet.inference.arrow import Arrow
 from mlnet.inference.diagnostics import diagnose
 from mlnet.inference.estimate import Estimate, Plan
 from mlnet.inference.jackknife import jackknife_scores
-from mlnet.inference.joint_influence import coefficient_directions, joint_influence
+from mlnet.inference.joint_influence import coefficient_directions, joint_influence, node_regressors
+from mlnet.inference.layer_elimination import Design
 from mlnet.inference.leverage import predictor_variance
 from mlnet.inference.normalize import normalize, standardized_direction, with_signs_of
+from mlnet.inference.pair_leverage import blockwise_jackknife_scores
 from mlnet.optimize.newton import Stopping, maximize
-from mlnet.optimize.point import Point, Problem, Surface
+from mlnet.optimize.point import Problem, Surface
 from mlnet.predictor.effects import DegreeEffects
+from mlnet.predictor.node_blocks import PositionedBlocks
 from mlnet.predictor.structure import Structure
-from mlnet.predictor.tucker import TuckerBlocks
+from mlnet.predictor.tucker import Tucker
 
 
 def fit_joint(
-    sample: Sample,
-    likelihood: Likelihood,
-    rank: tuple[int, int],
-    settings: Settings,
-    start: Structure | None = None,
+    sample: Sample, likelihood: Likelihood, form: Form, settings: Settings, start: Structure | None
 ) -> Estimate:
-    """Maximise over positions, matrices, degree effects and coefficients at once."""
-    source, nodes = sample.source, sample.nodes
-    within = check_identified(sample) if source.covariates else None
-    baseline = fit_baseline(sample, likelihood)
-    if start is None:
-        start = spectral_start(sample, baseline, rank, settings.seed)
-    found = search_joint(sample, baseline, start, settings)
-    point = found.maximum.point
-    at, blocks = _structure(point, point.params), point.blocks
-    assert isinstance(blocks, TuckerBlocks)
-    directions = coefficient_directions(point, at)
+    """Maximise over positions, matrices, free degree effects and coefficients."""
+    within = check_identified(sample) if sample.source.covariates else None
+    found = search_joint(sample, fit_baseline(sample, likelihood, form), start, settings)
+    directions = coefficient_directions(found.maximum.point)
     if within is not None:
         inverse = np.array([direction[-len(within) :] for direction in directions])
-        check_not_separated(point, sample, within, inverse)
+        check_not_separated(found.maximum.point, sample, within, inverse)
+    return conclude(sample, found, settings, directions)
+
+
+def search_joint(
+    sample: Sample, baseline: Baseline, start: Structure | None, settings: Settings
+) -> Search:
+    """The best maximum of the likelihood, from several starts if it may have several."""
+    form = baseline.form
+    if start is None:
+        start = spectral_start(sample, baseline, form.rank, settings.seed)
+    baseline.point.release()
+    gravity = not any(form.rank) and form.degree_rank is None
+    if not any(form.rank):
+        settings = settings._replace(penalty=0.0 if gravity else settings.penalty, n_starts=1)
+    problem, params = form.problem(sample, baseline.likelihood, start)
+    rivals = partial(rival_starts, sample, baseline, settings)
+    found = search(
+        problem, params, baseline, settings, gravity or form.is_identified(sample), rivals
+    )
+    leverage = settings.bias_correction * form.count_parameters(sample) / sample.nobs
+    return found._replace(
+        maximum=nuisance.settled(found.maximum, sample, settings.stopping, leverage)
+    )
+
+
+def conclude(
+    sample: Sample, found: Search, settings: Settings, coef_directions: Sequence[Array] = ()
+) -> Estimate:
+    """From the maximum to the estimates, corrected for bias, and their influence."""
+    point, nodes = found.maximum.point, sample.nodes
+    predictor, blocks = point.problem.predictor, point.blocks
+    assert isinstance(predictor, Tucker) and isinstance(blocks, PositionedBlocks)
+    design, at, centred = (
+        Design(predictor, point.params),
+        predictor.plain(point.params),
+        predictor.centred,
+    )
 
     variance = predictor_variance(point, blocks.factor_variances())
     diagnostics, bias_score = diagnose(point, variance)
-    sides = (blocks.senders, blocks.receivers)
-    noise = Sides(*(diagnostics.dispersion * side.positions.inverse for side in sides))
-    needed = plan.needs_exact_covariance(diagnostics, _largest_share(noise, nodes))
+    sides = zip((blocks.senders, blocks.receivers), at.connection.shape[1:], strict=True)
+    noise = Sides(*(diagnostics.dispersion * side.positions.inverse[:k, :k] for side, k in sides))
+    heavy_pairs = plan.pairs_weigh(diagnostics, design.pattern.movable, sample.source)
+    leverage = plan.unblocked_leverage(diagnostics, design)
+    needed = plan.needs_exact_covariance(
+        diagnostics, leverage, _largest_share(noise, nodes), heavy_pairs
+    )
     arrow, jackknifed = None, None
-    if plan.takes_exact_covariance(needed, source.shape, rank, len(at.coef)):
-        arrow = Arrow(point, at, nodes, observed=plan.pairs_persist(diagnostics))
+    if plan.takes_exact_covariance(needed, design):
+        arrow = Arrow(point, design, observed=plan.pairs_persist(diagnostics))
         jackknifed = jackknife_scores(arrow, predictor_variance(point, blocks.position_variances()))
+    elif heavy_pairs > plan.PAIR_LEVERAGE:
+        jackknifed = blockwise_jackknife_scores(point.surface, node_regressors(point), variance)
 
-    structure = uncorrected = normalize(at, nodes)
-    correction = plan.choose_correction(settings.bias_correction, any(rank), diagnostics)
+    structure = uncorrected = normalize(at, nodes, centred)
+    correction = plan.choose_correction(settings.bias_correction, at.sender.size > 0, diagnostics)
     if correction == "sign flips":
         bias_score, errors = bias.flip_residuals(
             point, variance, sample.order, settings.seed, arrow, jackknifed
         )
-        noise = _position_noise(at, [_structure(point, error) for error in errors], nodes)
+        noise = _position_noise(at, predictor, errors)
     if correction != "none":
         params = bias.remove_bias(point, bias_score, settings.stopping.tol * diagnostics.dispersion)
-        structure = normalize(bias.deflated(_structure(point, params), noise, nodes), nodes)
+        structure = normalize(bias.deflated(predictor.plain(params), noise, nodes), nodes, centred)
         uncorrected = with_signs_of(uncorrected, structure)
 
     influence = joint_influence(
-        point, structure, directions, variance, nodes, settings.bias_correction, arrow
+        point, design, structure, coef_directions, variance, settings.bias_correction, arrow
     )
     record = Plan(
         bias=correction,
@@ -84,27 +119,13 @@ def fit_joint(
         penalty=found.penalty,
         shortfalls=found.shortfalls,
         diagnostics=diagnostics,
+        dominated=arrow is None and plan.is_dominated(diagnostics, leverage),
     )
     influence = replace(influence, jackknife_scores=jackknifed)
     maximum = found.maximum
     return Estimate(
         structure, uncorrected, influence, maximum.converged, maximum.iterations, record
     )
-
-
-def search_joint(
-    sample: Sample, baseline: Baseline, start: Structure, settings: Settings
-) -> Search:
-    """The best maximum of the joint likelihood, from several starts if it may have several."""
-    baseline.point.release()
-    rank = (len(start.sender), len(start.receiver))
-    if not any(rank):
-        settings = settings._replace(penalty=0.0, n_starts=1)
-    problem = tucker_problem(sample, baseline.point.problem.likelihood, start)
-    rivals = partial(rival_starts, sample, baseline, rank, settings)
-    params = problem.predictor.join(start)
-    identified = not any(rank) or is_identified(sample, rank)
-    return search(problem, params, baseline, settings, identified, rivals)
 
 
 def refit_effects(surface: Surface, structure: Structure, start: Sequence[Array]) -> Structure:
@@ -127,11 +148,11 @@ def _largest_share(noise: Sides, nodes: Sides) -> float:
     return max(float(side.mean(axis=1).max(initial=0.0)) for side in variances)
 
 
-def _position_noise(at: Structure, errors: Sequence[Structure], nodes: Sides) -> Sides:
+def _position_noise(at: Structure, predictor: Tucker, errors: Sequence[Array]) -> Sides:
     """Each node's covariance, ``(k, k, n)`` on each side, from draws of the error."""
-    draws = zip(*(standardized_direction(at, e, nodes).positions for e in errors), strict=True)
+    moves = (
+        standardized_direction(at, predictor.interaction(e), predictor.nodes, predictor.centred)
+        for e in errors
+    )
+    draws = zip(*(move.positions for move in moves), strict=True)
     return Sides(*(np.einsum("fan,fbn->abn", side, side) / len(errors) for side in draws))
-
-
-def _structure(point: Point, params: Array) -> Structure:
-    return Structure(*point.problem.predictor.split(params))

@@ -1,8 +1,12 @@
 """Let the diagnostics decide which corrections a fit needs, and record the choice."""
 
+from collections.abc import Iterable
+
+from mlnet.engine.source import Source
 from mlnet.inference.arrow import arrow_cost
 from mlnet.inference.diagnostics import Diagnostics
 from mlnet.inference.estimate import Correction
+from mlnet.inference.layer_elimination import Design
 
 #: Beyond these, the bias of independent cells with the family's variance is not the fit's.
 PERSISTENT = 1.25
@@ -10,6 +14,9 @@ UNEVEN = 0.25
 #: Beyond these, the diagonal blocks of the information no longer stand for the whole.
 HIGH_LEVERAGE = 0.03
 NOISY_POSITIONS = 0.05
+#: A persistent pair's leverage is corrected for above the first, and exactly above the second.
+PAIR_LEVERAGE = 0.03
+HIGH_PAIR_LEVERAGE = 0.15
 #: With persistent pairs, no blockwise correction makes up for more leverage than this.
 DOMINANT_LEVERAGE = 0.15
 #: The exact covariance is always taken below the first cost, and never above the others.
@@ -41,20 +48,36 @@ def choose_correction(wanted: bool, has_positions: bool, diagnostics: Diagnostic
     return "sign flips" if has_positions and departs else "analytic"
 
 
-def needs_exact_covariance(diagnostics: Diagnostics, position_noise: float) -> bool:
+def pairs_weigh(diagnostics: Diagnostics, widths: Iterable[int], source: Source) -> float:
+    """A pair's leverage on the parameters that each side's nodes have in all layers.
+
+    It counts only if pairs persist, as it is otherwise spread over the layers.
+    """
+    directions = 1 if source.bipartite else 2 / source.cells_per_observation
+    shares = (width / others for width, others in zip(widths, source.shape[:0:-1], strict=True))
+    return pairs_persist(diagnostics) * directions * sum(shares)
+
+
+def unblocked_leverage(diagnostics: Diagnostics, design: Design) -> float:
+    """The typical leverage, without that on parameters whose blocks leave nothing out."""
+    own = 0 if design.predictor.free_effects else len(design.matrices) * design.n_own
+    return diagnostics.leverage * (1 - own / max(own + design.n_shared, 1))
+
+
+def needs_exact_covariance(
+    diagnostics: Diagnostics, leverage: float, position_noise: float, pair_leverage: float
+) -> bool:
     """Whether some pairs, or the error in the positions, weigh too much for blocks."""
     noisy = diagnostics.persistence * position_noise > NOISY_POSITIONS
-    return noisy or diagnostics.leverage > HIGH_LEVERAGE
+    return noisy or leverage > HIGH_LEVERAGE or pair_leverage > HIGH_PAIR_LEVERAGE
 
 
-def is_dominated(diagnostics: Diagnostics) -> bool:
+def is_dominated(diagnostics: Diagnostics, leverage: float) -> bool:
     """Whether a few persistent pairs carry so much of the fit that blocks would mislead."""
-    return pairs_persist(diagnostics) and diagnostics.leverage > DOMINANT_LEVERAGE
+    return pairs_persist(diagnostics) and leverage > DOMINANT_LEVERAGE
 
 
-def takes_exact_covariance(
-    needed: bool, shape: tuple[int, ...], rank: tuple[int, int], n_coef: int
-) -> bool:
+def takes_exact_covariance(needed: bool, design: Design) -> bool:
     """Whether it is cheap, or needed and within reach."""
-    size, flops = arrow_cost(shape, rank, n_coef)
+    size, flops = arrow_cost(design)
     return size <= MOST_BYTES and flops <= (MOST_FLOPS if needed else CHEAP_FLOPS)

@@ -7,7 +7,7 @@ import numpy as np
 
 from mlnet._typing import Array
 from mlnet.estimators import plan
-from mlnet.estimators.search import RUNAWAY, Settings, penalised
+from mlnet.estimators.search import Settings, penalised, runaway_bound
 from mlnet.estimators.separation import Sample
 from mlnet.estimators.starts import (
     Baseline,
@@ -15,14 +15,13 @@ from mlnet.estimators.starts import (
     residual_strength,
     spectral_start,
     tamed,
-    tucker_problem,
 )
 from mlnet.inference.normalize import normalize
 from mlnet.optimize.newton import maximize
 from mlnet.optimize.point import Point
-from mlnet.predictor.base import Predictor
+from mlnet.predictor.node_blocks import PositionedBlocks
 from mlnet.predictor.structure import Structure
-from mlnet.predictor.tucker import TuckerBlocks
+from mlnet.predictor.tucker import Tucker
 
 MOST_STARTS = 21
 
@@ -30,30 +29,33 @@ MOST_STARTS = 21
 def rival_starts(
     sample: Sample,
     baseline: Baseline,
-    rank: tuple[int, int],
     settings: Settings,
     first: Point,
     penalty: float,
 ) -> Iterator[Array]:
     """All starts but the first: a larger fit without one dimension or another, then random ones."""
-    n_starts = settings.n_starts
+    n_starts, rank, predictor = settings.n_starts, baseline.form.rank, first.problem.predictor
+    assert isinstance(predictor, Tucker)
     if n_starts is None:
-        doubtful = penalty or _has_rival_structure(sample, first, settings.seed)
+        doubtful = penalty or _has_rival_structure(sample, first, rank, settings.seed)
         n_starts = MOST_STARTS if doubtful else 1
     if n_starts == 1:
         return
     truncations = _truncations(sample, baseline, rank, settings, penalty)[: n_starts - 1]
-    yield from map(Predictor.join, truncations)
+    yield from map(predictor.packed, truncations)
     for number in range(n_starts - 1 - len(truncations)):
-        yield Predictor.join(random_start(sample, baseline, rank, (settings.seed, number)))
+        yield predictor.packed(random_start(sample, baseline, rank, (settings.seed, number)))
 
 
-def _has_rival_structure(sample: Sample, point: Point, seed: int) -> bool:
+def _has_rival_structure(sample: Sample, point: Point, rank: tuple[int, int], seed: int) -> bool:
     """Whether the residuals hold a dimension that might replace the weakest fitted one."""
     blocks = point.blocks
-    assert isinstance(blocks, TuckerBlocks)
+    assert isinstance(blocks, PositionedBlocks)
     informations = (side.positions.information for side in (blocks.senders, blocks.receivers))
-    weakest = min(np.linalg.eigvalsh(each.sum(axis=-1))[0] for each in informations)
+    weakest = min(
+        np.linalg.eigvalsh(each[:k, :k].sum(axis=-1))[0]
+        for each, k in zip(informations, rank, strict=True)
+    )
     strength, noise = residual_strength(sample, point, seed)
     return plan.needs_more_starts(strength, noise, float(weakest))
 
@@ -62,15 +64,17 @@ def _truncations(
     sample: Sample, baseline: Baseline, rank: tuple[int, int], settings: Settings, penalty: float
 ) -> list[Structure]:
     larger = (rank[0] + 1, rank[1] + 1)
-    if any(k > live.sum() - 2 for k, live in zip(larger, sample.nodes, strict=True)):
+    form, likelihood = baseline.form, baseline.likelihood
+    if any(np.add(larger, form.degree_rank or 0) > [live.sum() - 2 for live in sample.nodes]):
         return []
-    start = spectral_start(sample, baseline, larger, settings.seed)
-    likelihood = baseline.point.problem.likelihood
-    problem = penalised(tucker_problem(sample, likelihood, start), baseline, max(penalty, 0.1))
+    problem, params = form.problem(
+        sample, likelihood, spectral_start(sample, baseline, larger, settings.seed)
+    )
+    problem = penalised(problem, baseline, max(penalty, 0.1))
     rough = replace(settings.stopping, maxiter=min(settings.stopping.maxiter, 10), tol=1.0)
-    bound = np.inf if likelihood.has_scale else RUNAWAY
-    params = maximize(problem, problem.predictor.join(start), rough, bound).point.params
-    fitted = normalize(Structure(*problem.predictor.split(params)), sample.nodes)
+    params = maximize(problem, params, rough, runaway_bound(problem, params, baseline)).point.params
+    assert isinstance(problem.predictor, Tucker)
+    fitted = normalize(problem.predictor.plain(params), sample.nodes, form.centred)
     return [
         tamed(fitted.rotated(*(np.delete(np.eye(k), k - back, axis=0) for k in larger)), likelihood)
         for back in range(1, min(min(larger), 3) + 1)

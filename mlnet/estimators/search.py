@@ -53,14 +53,25 @@ class Search(NamedTuple):
 
 def penalised(problem: Problem, baseline: Baseline, penalty: float) -> Problem:
     """The problem with a penalty that does not depend on the unit of ``y``."""
-    unit = 1.0 if problem.likelihood.has_scale else baseline.dispersion
-    ridge = penalty * unit / problem.source.shape[1]
+    unit = 1.0 if problem.likelihood.linear else baseline.dispersion
+    ridge = penalty * unit / problem.source.side
     return replace(
         problem,
         predictor=problem.predictor.with_penalty(penalty),
         ridge=ridge,
         dispersion=baseline.point.dispersion,
     )
+
+
+def runaway_bound(problem: Problem, start: Array, baseline: Baseline) -> float:
+    """The interaction of one row beyond which a fit is on its way to infinity."""
+    predictor, source, bound = problem.predictor, problem.source, RUNAWAY
+    if problem.likelihood.linear:
+        # One row cannot hold more than all the residual variation that there is.
+        bound = 2 * np.sqrt(baseline.dispersion * source.shape[0] * max(source.shape[1:]))
+    if predictor.holds_sizes:
+        bound += predictor.factors(start).largest_interaction(problem.likelihood.unit)
+    return bound
 
 
 def search(
@@ -75,13 +86,10 @@ def search(
 
     There is always a penalty unless the parameters are ``identified`` without one.
     """
-    n_layers, n_nodes, _ = problem.source.shape
     # The solve that removes the bias also takes the last of the way to the maximum.
     slack = 10 if settings.bias_correction else 1
-    stopping, bound = replace(settings.stopping, tol=slack * settings.stopping.tol), RUNAWAY
-    if problem.likelihood.has_scale:
-        # One row cannot hold more than all the residual variation that there is.
-        bound = 2 * np.sqrt(baseline.dispersion * n_layers * n_nodes)
+    stopping = replace(settings.stopping, tol=slack * settings.stopping.tol)
+    bound = runaway_bound(problem, start, baseline)
     if settings.penalty == 0 and not identified:
         raise Refusal(
             "a node or layer has too few usable cells to determine its parameters; leave penalty "

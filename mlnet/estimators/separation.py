@@ -10,6 +10,10 @@ from mlnet.engine.source import Cells, Source
 from mlnet.engine.sweep import Sides, Terms, margins, unit_probe
 from mlnet.families import Likelihood
 
+#: Models are compared on about this many cells, within these bounds on the number of layers.
+TELLING_CELLS = 400_000
+TELLING_LAYERS = (200, 1000)
+
 
 class Sample(NamedTuple):
     """The cells that enter the likelihood.
@@ -51,40 +55,69 @@ class Sample(NamedTuple):
         return Sides(*(np.outer(self.layers, live) for live in self.nodes))
 
     @property
-    def order(self) -> Array:
-        """Each node's rank by its totals. Random draws are dealt by it, so labels play no part."""
+    def order(self) -> Sides:
+        """Each node's rank by its totals. Random draws are dealt by it, so labels play no part.
+
+        Unless the network is bipartite, both sides get the same array.
+        """
         rows, columns = self.totals
-        keys = np.sort(np.concatenate([np.abs(rows - columns), rows + columns], axis=1), axis=0)
-        first, second = np.split(keys, 2, axis=1)
-        # Rounding keeps the order of tied nodes from turning on the unit of y.
-        scaled = np.round(np.vstack([first, second]) / max(np.abs(keys).max(), 1e-300), 9)
-        return np.argsort(np.lexsort(scaled))
+        if self.source.bipartite:
+            return Sides(_ranked([rows]), _ranked([columns]))
+        both = _ranked([np.abs(rows - columns), rows + columns])
+        return Sides(both, both)
 
     @property
     def nobs(self) -> int:
         return round(self.counts.rows.sum()) // self.source.cells_per_observation
 
 
-def usable_sample(source: Source, likelihood: Likelihood) -> Sample:
+def _ranked(keys: list[Array]) -> Array:
+    stacked = np.vstack([np.sort(key, axis=0) for key in keys])
+    # Rounding keeps the order of tied nodes from turning on the unit of y.
+    return np.argsort(np.lexsort(np.round(stacked / max(np.abs(stacked).max(), 1e-300), 9)))
+
+
+def usable_sample(source: Source, likelihood: Likelihood, by_layer: bool = True) -> Sample:
     """Set aside each row or column whose cells all sit on one limit of the mean.
 
+    Unless nodes have their effects ``by_layer``, only whole nodes and whole layers are set aside.
     Without its full rows a binary layer may have empty columns, so this repeats until stable.
     """
-    lowest, highest = likelihood.limits
     limits = Sides(*(np.zeros((source.shape[0], n), dtype=np.int32) for n in source.shape[1:]))
-    round_number = 1
+    source, round_number = replace(source, senders=None, receivers=None), 1
     while True:
         counts, totals = row_and_column_sums(source)
         found = False
         for limit, count, total in zip(limits, counts, totals, strict=True):
             mean = np.divide(total, count, out=np.full(count.shape, np.nan), where=count > 0)
-            sign = (mean == highest).astype(np.int32) - (mean == lowest)
+            lowest, highest = (mean == np.reshape(end, (-1, 1)) for end in likelihood.limits)
+            if not by_layer:
+                lowest, highest = (
+                    _throughout(on_limit, count > 0) for on_limit in (lowest, highest)
+                )
+            sign = highest.astype(np.int32) - lowest
             limit += round_number * sign
             found |= bool(sign.any())
         if not found:
             return Sample(source, counts, totals, limits)
         source = replace(source, senders=limits.rows == 0, receivers=limits.columns == 0)
         round_number += 1
+
+
+def _throughout(marked: Array, live: Array) -> Array:
+    """Keep the marks of the layers and the nodes that are marked wherever they are live."""
+    agrees = marked | ~live
+    return marked & (agrees.all(axis=0) | agrees.all(axis=1, keepdims=True))
+
+
+def telling_layers(sample: Sample) -> Array:
+    """Enough of many layers to choose between models, spread evenly over the rows off a limit."""
+    n_layers, n_rows, n_columns = sample.source.shape
+    count = np.clip(TELLING_CELLS // (n_rows * n_columns), *TELLING_LAYERS)
+    if n_layers <= count:
+        return np.arange(n_layers)
+    weight = np.cumsum(np.count_nonzero(sample.totals.rows, axis=1))
+    return np.unique(np.searchsorted(weight, (np.arange(count) + 0.5) * weight[-1] / count))
 
 
 def row_and_column_sums(source: Source) -> tuple[Sides, Sides]:

@@ -8,10 +8,12 @@ import numpy as np
 from mlnet._typing import Array
 from mlnet.engine.source import Cells, Source
 from mlnet.engine.sweep import Sides, Terms, margins, unit_probe
+from mlnet.estimators import nuisance
+from mlnet.estimators.form import Form
 from mlnet.estimators.separation import Sample
 from mlnet.families import Likelihood
 from mlnet.optimize.newton import Stopping, maximize
-from mlnet.optimize.point import Point, Problem
+from mlnet.optimize.point import Point
 from mlnet.predictor.blocks import reciprocal
 from mlnet.predictor.structure import Structure, leading_directions, standardize
 from mlnet.predictor.tucker import Tucker
@@ -25,27 +27,38 @@ LARGEST_START = 12.0
 
 
 class Baseline(NamedTuple):
-    """A rough fit without latent dimensions, and its Pearson dispersion."""
+    """A rough fit of a model without its latent dimensions, and its Pearson dispersion."""
 
     point: Point
     structure: Structure
     dispersion: float
+    likelihood: Likelihood
+    form: Form
+
+    @classmethod
+    def at(cls, point: Point, form: Form) -> "Baseline":
+        predictor = point.problem.predictor
+        assert isinstance(predictor, Tucker)
+        return cls(
+            point,
+            predictor.plain(point.params),
+            point.pearson_dispersion(),
+            point.problem.likelihood,
+            form,
+        )
 
 
-def tucker_problem(sample: Sample, likelihood: Likelihood, like: Structure) -> Problem:
-    """The joint likelihood in parameters shaped like the given ones."""
-    return Problem(sample.source, likelihood, Tucker(like, *sample.nodes, sample.source.symmetric))
-
-
-def fit_baseline(sample: Sample, likelihood: Likelihood) -> Baseline:
+def fit_baseline(sample: Sample, likelihood: Likelihood, form: Form) -> Baseline:
     """Fit the degree effects and covariates, to within the noise in them."""
-    start = _margin_start(sample, likelihood)
-    problem = tucker_problem(sample, likelihood, start)
-    params = problem.predictor.join(start)
-    point = maximize(problem, params, Stopping(maxiter=50, tol=0.1 * params.size)).point
-
-    structure = Structure(*problem.predictor.split(point.params))
-    return Baseline(point, structure, point.pearson_dispersion())
+    likelihood = nuisance.started(sample, likelihood)
+    # A model without effects starts from one with them.
+    factors = int(np.clip(max(form.rank), 1, sample.layers.sum()))
+    own = form if form.centred else form._replace(degree_rank=(factors, factors))
+    start = _margin_start(sample, likelihood, shrinkage=0.25 * form.mode3)
+    problem, params = own.problem(sample, likelihood, start)
+    stopping = Stopping(maxiter=50, tol=0.1 * own._replace(rank=(0, 0)).count_parameters(sample))
+    maximum = nuisance.settled(maximize(problem, params, stopping), sample, stopping, leverage=0.0)
+    return Baseline.at(maximum.point, form)
 
 
 def spectral_start(
@@ -64,12 +77,12 @@ def spectral_start(
         ]
         if min(overlaps) > -0.02:
             break
-    return _fitted_to_residuals(sample, baseline, bases, rank)
+    return fitted_to_residuals(sample, baseline, bases, rank)
 
 
 def residual_strength(sample: Sample, point: Point, seed: int) -> tuple[float, float]:
     """About the squares that one more dimension would explain of the residuals, and of noise."""
-    n_layers, n_nodes, _ = sample.source.shape
+    n_layers, n_nodes = sample.source.shape[0], max(sample.source.shape[1:])
     bases = _random_bases(sample, SPARE_DIRECTIONS - 1, (seed,))
     dispersion = point.pearson_dispersion()
     noise = dispersion * (np.sqrt(n_nodes) + np.sqrt(n_layers * len(bases.rows))) ** 2
@@ -86,24 +99,29 @@ def random_start(
     """Random positions, turned once towards the residuals."""
     bases = _random_bases(sample, max(rank), seed)
     bases = _turned(bases, _residual_products(baseline.point, baseline.dispersion, bases))
-    return _fitted_to_residuals(sample, baseline, bases, rank)
+    return fitted_to_residuals(sample, baseline, bases, rank)
 
 
 def tamed(start: Structure, likelihood: Likelihood) -> Structure:
     """Shrink the layers in which a linear guess would overshoot through the link."""
-    if likelihood.has_scale:
+    if likelihood.linear:
         return start
     spreads = [np.linalg.norm(side, axis=0).max() for side in start.positions]
-    largest = np.linalg.norm(start.connection, 2, axis=(1, 2)) * np.prod(spreads)
+    largest = (
+        np.linalg.norm(start.connection, 2, axis=(1, 2))
+        * np.prod(spreads)
+        / np.ravel(likelihood.unit)
+    )
     shrinkage = LARGEST_START / np.maximum(largest, LARGEST_START)
     return start._replace(connection=start.connection * shrinkage[:, None, None])
 
 
 def _random_bases(sample: Sample, count: int, seed: Sequence[int]) -> Sides:
-    n_nodes = sample.source.shape[1]
-    draws = np.random.default_rng(seed).standard_normal((n_nodes, min(count, n_nodes)))
-    basis = np.linalg.qr(draws)[0].T[:, sample.order]
-    return Sides(basis, basis)
+    def basis(order: Array) -> Array:
+        draws = np.random.default_rng(seed).standard_normal((len(order), min(count, len(order))))
+        return np.linalg.qr(draws)[0].T[:, order]
+
+    return Sides(*map(basis, sample.order))
 
 
 def _turned(bases: Sides, products: Sides) -> Sides:
@@ -121,9 +139,10 @@ def _residual_products(point: Point, dispersion: float, bases: Sides) -> Sides:
     return margins(point.problem.source, clipped, [probe])[0][0]
 
 
-def _fitted_to_residuals(
-    sample: Sample, baseline: Baseline, bases: Sides, rank: tuple[int, int]
+def fitted_to_residuals(
+    sample: Sample, baseline: Baseline, bases: Sequence[Array], rank: tuple[int, int]
 ) -> Structure:
+    """The baseline plus the matrices that the leading rows of the bases find in its residuals."""
     sender, receiver = (
         standardize(basis[:k], live)[0]
         for basis, k, live in zip(bases, rank, sample.nodes, strict=True)
@@ -136,7 +155,7 @@ def _fitted_to_residuals(
     start = baseline.structure._replace(
         sender=sender, receiver=receiver, connection=core * scale[:, None, None]
     )
-    return tamed(start, baseline.point.problem.likelihood)
+    return tamed(start, baseline.likelihood)
 
 
 def _leading_rows(products: Array, basis: Array) -> Array:
@@ -147,25 +166,30 @@ def _leading_rows(products: Array, basis: Array) -> Array:
     return leading_directions(basis @ stacked.T, len(basis)) @ basis
 
 
-def _margin_start(sample: Sample, likelihood: Likelihood) -> Structure:
-    """Effects from the row, column and layer means."""
+def _margin_start(sample: Sample, likelihood: Likelihood, shrinkage: float) -> Structure:
+    """Effects from the row and column means, moved a share of the way to the layer's mean."""
     source = sample.source
     n_layers, n_rows, n_columns = source.shape
-
-    def level(totals: Array, offsets: Array, counts: Array) -> Array:
-        live = counts > 0
-        result = np.zeros(counts.shape)
-        result[live] = likelihood.link(totals[live] / counts[live]) - offsets[live] / counts[live]
-        return result
-
-    by_row, by_column = zip(sample.totals, _offset_sums(source), sample.counts, strict=True)
-    half_level = level(*(sums.sum(axis=1, keepdims=True) for sums in by_row)) / 2
+    offsets, cells = _offset_sums(source), sample.counts.rows.sum(axis=1, keepdims=True)
+    mean, offset = (
+        side.rows.sum(axis=1, keepdims=True) * reciprocal(cells)
+        for side in (sample.totals, offsets)
+    )
+    with np.errstate(divide="ignore", invalid="ignore"):
+        level = likelihood.link(mean) - offset
+        effects = []
+        for totals, shifts, counts in zip(sample.totals, offsets, sample.counts, strict=True):
+            means = np.where(counts > 0, (1 - shrinkage) * totals / counts + shrinkage * mean, mean)
+            own = likelihood.link(means) - np.where(counts > 0, shifts / counts, offset)
+            effects.append(
+                np.where(cells > 0, np.where(np.isfinite(own), own, level) - level / 2, 0)
+            )
     return Structure(
         np.zeros((0, n_rows)),
         np.zeros((0, n_columns)),
         np.zeros((n_layers, 0, 0)),
-        level(*by_row) - half_level,
-        level(*by_column) - half_level,
+        effects[0],
+        effects[1],
         np.zeros(len(source.covariates)),
     )
 

@@ -1,32 +1,95 @@
 """Edge distributions: statsmodels' families, and their derivatives in the linear predictor."""
 
-from statsmodels.genmod.families import Binomial, Family, Gaussian, Poisson, links
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from statsmodels.genmod import families
+from statsmodels.genmod.families import (
+    Binomial,
+    Family,
+    Gamma,
+    Gaussian,
+    InverseGaussian,
+    Poisson,
+    Tweedie,
+    links,
+)
 
 from mlnet.families.base import Likelihood
-from mlnet.families.canonical import GaussianIdentity, Logit, PoissonLog
+from mlnet.families.binomial import CLogLog, Logit, Probit
+from mlnet.families.gaussian import GaussianIdentity
+from mlnet.families.generic import Generic
+from mlnet.families.layered import Layered
+from mlnet.families.log_link import (
+    GammaLog,
+    NegativeBinomial,
+    NegativeBinomialLog,
+    PoissonLog,
+    TweedieLog,
+)
 
-__all__ = ["Binomial", "Family", "Gaussian", "Likelihood", "Poisson", "likelihood_for", "links"]
+__all__ = [
+    "Binomial",
+    "Family",
+    "Gamma",
+    "Gaussian",
+    "InverseGaussian",
+    "Likelihood",
+    "NegativeBinomial",
+    "Poisson",
+    "Tweedie",
+    "likelihood_for",
+    "links",
+]
 
 # Keyed on exact types: statsmodels derives Probit and CLogLog from Logit.
-_LIKELIHOODS: dict[tuple[type, type], type[Likelihood]] = {
+_FAST: dict[tuple[type, type], type[Likelihood]] = {
     (Gaussian, links.Identity): GaussianIdentity,
     (Poisson, links.Log): PoissonLog,
     (Binomial, links.Logit): Logit,
+    (Binomial, links.Probit): Probit,
+    (Binomial, links.CLogLog): CLogLog,
+    (Gamma, links.Log): GammaLog,
+    (Tweedie, links.Log): TweedieLog,
+    (families.NegativeBinomial, links.Log): NegativeBinomialLog,
+    (NegativeBinomial, links.Log): NegativeBinomialLog,
 }
 
 
-def likelihood_for(family: Family) -> Likelihood:
-    """Return the array-level likelihood of a statsmodels family with its link."""
+def likelihood_for(family: Family | Sequence[Family], trials: bool = False) -> Likelihood:
+    """The array-level likelihood of a statsmodels family with its link, or of one for each layer.
+
+    ``trials`` says whether binomial responses count successes.
+    """
+    if not isinstance(family, list | tuple):
+        return _plain(family, trials)
+    each = [_plain(member, trials) for member in family]
+    distinct = {_identity(member.family): member for member in each}
+    kind = [list(distinct).index(_identity(member.family)) for member in each]
+    return Layered(list(distinct.values()), np.array(kind, dtype=int))
+
+
+def _plain(family: Any, trials: bool) -> Likelihood:
     if not isinstance(family, Family):
         raise TypeError(
-            "family must be an instance of a statsmodels family, such as "
-            f"sm.families.Poisson(); got {family!r}"
+            "family must be an instance of a statsmodels family, such as sm.families.Poisson(), "
+            f"or a list with one for each layer; got {family!r}"
         )
-    key = (type(family), type(family.link))
-    if key not in _LIKELIHOODS:
-        supported = ", ".join(f"{f.__name__} ({link.__name__})" for f, link in _LIKELIHOODS)
+    chosen = _FAST.get((type(family), type(family.link)), Generic)
+    if chosen is TweedieLog and family.var_power in (1, 2):
+        chosen = PoissonLog if family.var_power == 1 else GammaLog
+    if getattr(family, "estimated", False) and chosen is Generic:
         raise ValueError(
-            f"family {key[0].__name__} with link {key[1].__name__} is not supported; "
-            f"use one of {supported}"
+            "a negative binomial's alpha is estimated under the log link only; give it"
         )
-    return _LIKELIHOODS[key]()
+    if not 0 < getattr(family, "alpha", 1) < np.inf:
+        raise ValueError(f"a negative binomial's alpha must be positive; got {family.alpha}")
+    return chosen(family, trials)
+
+
+def _identity(family: Family) -> tuple[Any, ...]:
+    """Equal for two instances that describe the same distribution."""
+    names = ("alpha", "var_power", "estimated", "eql")
+    link = type(family.link), repr(sorted(vars(family.link).items()))
+    return type(family), link, *(getattr(family, name, None) for name in names)

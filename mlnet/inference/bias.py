@@ -2,9 +2,10 @@
 
 With ``d`` the first-order error and ``e`` the true scores, the bias solves the Hessian against
 
-    E[ -J' k3 (J d)^2 / 2 - J' w Q(d) + dJ' (e - w J d) ]
+    E[ -J' w (c (J d)^2 / 2 + Q(d)) + (dJ + g (J d) J)' (e - w J d) ]
 
-where ``Q`` is the part of the predictor that is quadratic in ``d``, and ``dJ`` the change in the
+where ``c`` is the bend of the link, ``g`` the slope of the score (zero under a canonical link),
+``Q`` the part of the predictor that is quadratic in ``d``, and ``dJ`` the change in the
 Jacobian. For independent cells with the family's variance only the first term is left, and it has
 a closed form. Otherwise the mean is taken over sign flips of whole pairs' residuals.
 """
@@ -44,17 +45,26 @@ class Flips(NamedTuple):
     errors: list[Array]
 
 
-def pair_signs(order: Array, seed: Sequence[int]) -> Array:
-    """``(n, n)``: one random sign for each unordered pair, dealt to the nodes in a given order."""
-    draws = np.random.default_rng(seed).integers(0, 2, (len(order),) * 2, dtype=np.int8)
-    signs = 1 - 2 * np.where(np.tri(len(order), dtype=bool), draws, draws.T)
-    return signs[np.ix_(order, order)]
+def pair_draws(order: Sides, seed: Sequence[int], count: int) -> Array:
+    """``(n1, n2)``: an integer below ``count`` for each pair, dealt to the nodes in a given order.
+
+    If both sides have one order they are the same nodes, and a pair is unordered.
+    """
+    draws = np.random.default_rng(seed).integers(0, count, tuple(map(len, order)), dtype=np.int8)
+    if order.rows is order.columns:
+        draws = np.where(np.tri(len(draws), dtype=bool), draws, draws.T)
+    return draws[np.ix_(*order)]
+
+
+def pair_signs(order: Sides, seed: Sequence[int]) -> Array:
+    """One random sign for each pair."""
+    return 1 - 2 * pair_draws(order, seed, 2)
 
 
 def flip_residuals(
     point: Point,
     variance: Sides,
-    order: Array,
+    order: Sides,
     seed: int,
     arrow: Arrow | None = None,
     jackknifed: Array | None = None,
@@ -108,11 +118,14 @@ def _second_order_score(point: Point, scores: Callable[[Cells], Array], error: A
         weight = point.residuals(cells)[1]
         change = on_cells(tangent, step.coef, cells)
         shift = quadratic.product(cells.tile)
-        if not point.problem.likelihood.has_scale:
-            shift += change**2 * (point.weight_slope(cells) / 2)
-            np.clip(shift, -MOST_VARIANCE, MOST_VARIANCE, out=shift)
+        likelihood, leftover = point.surface.on(cells), scores(cells) - weight * change
+        if not likelihood.linear:
+            shift += change**2 * (point.surface.bend(cells) / 2)
+            most = np.asarray(MOST_VARIANCE * likelihood.unit, shift.dtype)
+            np.clip(shift, -most, most, out=shift)
         shift *= -weight
-        leftover = scores(cells) - weight * change
+        if not likelihood.canonical:
+            shift += point.surface.score_slope(cells) * change * leftover
         return [shift, leftover, leftover], [np.vdot(shift, x) for x in cells.covariates]
 
     probes = [point.regressors, Sides(step.left, step.right), point.regressors]
@@ -129,7 +142,7 @@ def remove_bias(point: Point, score: Array, tolerance: float) -> Array:
     The same solve takes what is left of the way to the maximum.
     """
     predictor, target = point.problem.predictor, score + point.ridge_score - point.score
-    most = MOST_GROWTH * point.factors.largest_interaction()
+    most = MOST_GROWTH * point.largest_interaction()
     damping, length = 0.0, 1.0
     while True:
         if length == 1:
@@ -137,7 +150,7 @@ def remove_bias(point: Point, score: Array, tolerance: float) -> Array:
                 point, target, damping=damping, relative=1e-10, absolute=tolerance
             )
         corrected = predictor.retract(point.params - length * bias)
-        if predictor.factors(corrected).largest_interaction() <= most:
+        if point.largest_interaction(corrected) <= most:
             return corrected
         # An expansion cannot be followed far along a direction in which the likelihood is flat.
         if damping < 1:

@@ -6,14 +6,13 @@ A position errs by a part from its node's own cells, and through the same shared
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from mlnet._typing import Array
 from mlnet.engine.source import Cells
-from mlnet.engine.sweep import Sides, sweep
+from mlnet.engine.sweep import sweep
 from mlnet.engine.tiles import by_pair_block
 from mlnet.inference.covariance import Contrasts, Covariance, Spread
 from mlnet.inference.influence import Directions
@@ -36,9 +35,10 @@ class BlockwiseCovariance(Covariance):
         shared = self._sweep()
         self._shared = shared.blocks[0]
         self.coef.add(Spread(shared.blocks[:, :n_coef, :n_coef], shared.fourth[:, :n_coef]))
-        self.angle_bse = np.sqrt(shared.variance[0, n_coef:])
+        self.angle_bse = np.sqrt(shared.variance[0, self._n_common :])
         spreads = (self.connection, self.sender, self.receiver)
         self._direct = self.connection.blocks.copy()
+        self._own = [self.sender.blocks.copy(), self.receiver.blocks.copy()]
 
         # The coefficients move the matrices, and through them the rotation.
         turns = [rotation.connection, rotation.sender, rotation.receiver]
@@ -55,16 +55,32 @@ class BlockwiseCovariance(Covariance):
         crosses = (self._cross, np.zeros(1), np.zeros(1))
         for spread, loading, cross in zip(spreads, loadings, crosses, strict=True):
             spread.blocks[:] += _through_shared(loading, cross, self._shared)
+        self._node_loadings = loadings[1:]
+        if self._n_common > n_coef:
+            self.connection.fourth[:] += loadings[0] ** 4 @ shared.fourth[0]
+
+    @property
+    def _n_common(self) -> int:
+        """How many estimates all layers have in common."""
+        coef = self.influence.coef
+        return 0 if coef is None else coef.thin.rows.shape[1]
+
+    def node_difference(self, side: int, first: int, second: int) -> Array:
+        own, loadings = self._own[side], self._node_loadings[side]
+        moved = loadings[first] - loadings[second]
+        matrix = own[first] + own[second] + moved @ self._shared @ moved.T
+        unseen = self.influence.unseen
+        return matrix if unseen is None else matrix + unseen[1 + side][[first, second]].sum(axis=0)
 
     def _sweep(self) -> Spread:
-        source, n_coef = self.influence.surface.source, self.coef.blocks.shape[1]
+        source, n_coef = self.influence.surface.source, self._n_common
         n_layers, n_angles, n_entries = self.rotation.angles.shape
         n_shared = n_coef + n_angles
         self._cross, shared = np.zeros((n_layers, n_entries, n_shared)), Spread.zeros(1, n_shared)
         if self.grouping.clustered:
             # Each pair stands in one of its two cells, and the other holds zero.
             self._shared_errors = np.zeros((n_shared, *source.shape[1:]), source.dtype)
-        tiles = by_pair_block(source.shape, n_entries + n_coef)
+        tiles = by_pair_block(source.shape, n_entries + n_coef, source.bipartite)
         for tile, sums in sweep(source, self._on_block, tiles):
             self.connection.add(sums.direct)
             self._cross += sums.cross
@@ -91,6 +107,8 @@ class BlockwiseCovariance(Covariance):
             shared = np.concatenate([coef, shared], axis=1)
 
         def own(directions: Directions, half: Cells, scores: Array, node_axis: int) -> Spread:
+            if node_axis == 3 and influence.receiver_surface is not None:
+                scores = block.scores(half, influence.receiver_surface)
             errors = directions.on(half)
             errors *= scores
             errors = block.over_layers(errors).transpose(node_axis, 1, 0, 5 - node_axis)
@@ -121,18 +139,12 @@ class BlockwiseCovariance(Covariance):
         influence, layers = self.influence, contrasts.layers
         n_layers, n_entries, n_shared = self._cross.shape
         loadings = self._shared_loadings(contrasts, turned)
-        shape = influence.surface.source.shape
+        source = influence.surface.source
         if not len(layers):
             yield loadings @ self._shared_errors.reshape(n_shared, -1)
             return
         if len(layers) < n_layers:
-            share = influence.leverage
-            influence = replace(
-                influence,
-                surface=influence.surface.select(layers),
-                connection=Directions(influence.connection.thin.select(layers)),
-                leverage=share.select(layers) if isinstance(share, Sides) else share,
-            )
+            influence = influence.of_layers(layers)
 
         def kernel(cells: Cells) -> Array:
             block, (_, rows, columns) = PairBlock(influence, self.grouping, cells), cells.tile
@@ -140,7 +152,7 @@ class BlockwiseCovariance(Covariance):
             shared = block.fold(stored[:, rows, columns].copy(), stored[:, columns, rows].mT)
             return contrasts.on_layers(direct) + loadings @ shared
 
-        tiles = by_pair_block((len(layers), *shape[1:]), 2 * n_entries)
+        tiles = by_pair_block((len(layers), *source.shape[1:]), 2 * n_entries, source.bipartite)
         for _, errors in sweep(influence.surface.source, kernel, tiles):
             yield errors
 

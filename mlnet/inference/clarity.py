@@ -12,7 +12,7 @@ import numpy as np
 
 from mlnet._typing import Array
 from mlnet.engine.sweep import Sides
-from mlnet.inference.influence import Blocks
+from mlnet.inference.influence import Influence
 from mlnet.predictor.blocks import invert_stack, reciprocal, with_ones
 from mlnet.predictor.structure import Structure
 
@@ -20,14 +20,13 @@ from mlnet.predictor.structure import Structure
 CLEAR = 1.0
 
 
-def clarity(structure: Structure, information: Blocks, dispersion: float) -> Sides:
-    """Each side's dimensions, as multiples of the most that noise would reach.
-
-    ``information`` holds the model's information about each entry and each coordinate.
-    """
+def clarity(structure: Structure, influence: Influence, dispersion: float) -> Sides:
+    """Each side's dimensions, as multiples of the most that noise would reach."""
+    information = influence.information
     squares = structure.connection**2
     by_layer = information.connection.reshape(squares.shape)
-    node_noise = list(map(_node_noise, structure.positions, information[1:]))
+    sides = zip(structure.positions, information[1:], strict=True)
+    node_noise = [_node_noise(*side, influence.centred) for side in sides]
     ratios = []
     for side in (0, 1):
         energy, weights = (v.swapaxes(1, 2) if side else v for v in (squares, by_layer))
@@ -41,9 +40,9 @@ def clarity(structure: Structure, information: Blocks, dispersion: float) -> Sid
     return Sides(*ratios)
 
 
-def _node_noise(positions: Array, information: Array) -> Array:
+def _node_noise(positions: Array, information: Array, centred: bool) -> Array:
     """The noise in each dimension over what the other dimensions cannot explain of it."""
-    design = with_ones(positions)
+    design = with_ones(positions, centred)
     moments = np.einsum("na,bn,cn->abc", information, design, design)
     dimensions = np.arange(len(positions))
     unexplained = invert_stack(moments)[dimensions, dimensions, dimensions]

@@ -96,14 +96,14 @@ class Covariance(ABC):
 
     def __init__(self, influence: Influence, structure: Structure, grouping: Grouping) -> None:
         self.influence, self.structure, self.grouping = influence, structure, grouping
-        self.rotation = rotation_derivative(structure)
+        self.rotation = rotation_derivative(structure, influence.normalised)
         self.coef = Spread.zeros(1, len(structure.coef))
         self.connection = Spread.zeros(len(structure.connection), structure.connection[0].size)
         self.sender, self.receiver = (Spread.zeros(*side.T.shape) for side in structure.positions)
         self._sum_squares()
-        if influence.shrinkage is not None:
+        if influence.unseen is not None:
             spreads = (self.connection, self.sender, self.receiver)
-            for spread, pull in zip(spreads, influence.shrinkage, strict=True):
+            for spread, pull in zip(spreads, influence.unseen, strict=True):
                 spread.blocks[:] += pull
 
     @abstractmethod
@@ -114,6 +114,10 @@ class Covariance(ABC):
     def _pair_errors(self, contrasts: Contrasts, turned: bool) -> Iterator[Array]:
         """What each pair adds to the error in the contrasts, ``(q, some pairs)`` at a time."""
 
+    @abstractmethod
+    def node_difference(self, side: int, first: int, second: int) -> Array:
+        """The covariance of the difference between two nodes' positions."""
+
     def _sandwich(self, contrasts: Contrasts, turned: bool) -> Array:
         return sum(
             map(gram, self._pair_errors(contrasts, turned)), np.zeros((len(contrasts.coef),) * 2)
@@ -122,8 +126,8 @@ class Covariance(ABC):
     def of_contrasts(self, contrasts: Contrasts, turned: bool = True) -> Array:
         """Their covariance; ``turned`` counts the error in the axes that normalising picks."""
         matrix = self._sandwich(contrasts, turned)
-        if self.influence.shrinkage is not None:
-            matrix += contrasts.within_layers(self.influence.shrinkage.connection)
+        if self.influence.unseen is not None:
+            matrix += contrasts.within_layers(self.influence.unseen.connection)
         return matrix
 
     def separate_df(self, contrasts: Contrasts, turned: bool, matrix: Array) -> Array:

@@ -15,7 +15,6 @@ from mlnet.optimize.point import Point
 from mlnet.predictor.blocks import invert_stack, reciprocal
 from mlnet.predictor.factors import gram
 from mlnet.predictor.structure import leading_directions, side_by_side
-from mlnet.predictor.unfolding import Unfolding
 
 N_REFERENCES = 32
 
@@ -38,34 +37,41 @@ class ScoreTest(NamedTuple):
 
 
 def degree_scores(
-    point: Point, predictor: Unfolding, degree_rank: int, order: Array, seed: int
-) -> Array | None:
-    """The score statistic for free effects in one unfolding, then its values under sign flips.
+    point: Point, side: int, patterns: Array, order: Sides, seed: int, rows: Array | None = None
+) -> Array:
+    """The score statistic for free effects on one side, then its values under sign flips.
 
     An effect's score is its row's sum of residuals. Flipping whole pairs keeps the reference right
-    under overdispersion and dependence within pairs. ``None`` if the rank restricts nothing.
+    under overdispersion and dependence within pairs.
+
+    Parameters
+    ----------
+    patterns : (T, width, n)
+        The information between each effect and the node's loadings, which have fitted them.
+    rows : (width, n), optional
+        The patterns over the nodes that each layer's own scores have fitted.
     """
-    source, side = point.problem.source, int(predictor.transposed)
-    n_layers, n_nodes = source.shape[:2]
-    if n_layers <= degree_rank:
-        return None
+    source = point.problem.source
     # A pair's sign is one fixed draw times one for each of its nodes, so all flips take one sweep.
     fixed = pair_signs(order, (seed, 0, 1))[None].astype(source.dtype)
-    varying = np.random.default_rng((seed, 0, 2)).choice([-1.0, 1.0], (1, N_REFERENCES, n_nodes))
+    shape = (1, N_REFERENCES, len(order[1 - side]))
+    varying = np.random.default_rng((seed, 0, 2)).choice([-1.0, 1.0], shape)[..., order[1 - side]]
 
     def flipped(cells: Cells) -> Terms:
         return [point.residuals(cells)[0] * cells.tile.cut(fixed)], ()
 
-    probe = Sides(*predictor.orient(varying[:, :0], varying[..., order]))
+    nothing = np.zeros((1, 0, len(order[side])))
+    probe = Sides(varying, nothing) if side else Sides(nothing, varying)
     references = margins(source, flipped, [probe])[0][0][side]
     observed = (point.factor_score.row, point.factor_score.column)[side]
-    information = point.information[side][:, -1]
-    scale = np.sqrt(reciprocal(information[:, -1:]))
-    scores = (np.concatenate([observed[:, None], references], axis=1) * scale).T
+    root = np.sqrt(point.information[side][:, -1, -1:])
+    scores = np.concatenate([observed[:, None], references], axis=1) * reciprocal(root)
+    if rows is not None:
+        design = rows * root
+        scores -= gram(scores, design) @ invert_stack(gram(design)) @ design
 
-    # Each node's loadings have already fitted these patterns over the layers.
-    patterns = information[:, :-1] * scale
-    patterns = (leading_directions(side_by_side(patterns), n_layers - 1) @ patterns).T
+    scores, patterns = scores.T, patterns * reciprocal(root)
+    patterns = (leading_directions(side_by_side(patterns), len(patterns) - 1) @ patterns).T
     along = gram(patterns, scores)
     fitted = np.sum(along * (invert_stack(gram(patterns)) @ along), axis=(0, 1))
     return np.sum(scores**2, axis=(0, 2)) - fitted
@@ -99,7 +105,7 @@ def excess_error(influence: Influence, excess: float, dispersion: float) -> floa
         weight = surface.residuals(cells)[1]
         values = influence.connection.on(cells)
         weighted = (values * weight[:, None]).swapaxes(0, 1)
-        bent = weighted * surface.likelihood.weight_slope(surface.eta(cells))
+        bent = weighted * surface.bend(cells)
         return [weight, *weighted, *bent], np.einsum("etij,teij->e", weighted, values)
 
     (weights, *sums), variance = margins(source, kernel, [unit_probe(source)] * (2 * n_entries + 1))
@@ -110,3 +116,22 @@ def excess_error(influence: Influence, excess: float, dispersion: float) -> floa
     omitted = excess * np.median(reciprocal(weights.rows[weights.rows > 0]))
     shifts = [np.sum(entry.rows.sum(axis=-1) ** 2) * omitted**2 / 4 for entry in sums[n_entries:]]
     return float(np.max((excess * np.array(leaks) + dispersion * np.array(shifts)) / variance))
+
+
+def omitted_variance(influence: Influence, point: Point, each_side: Sequence[Array]) -> Array:
+    """``(T, q, q)``: what the effects that a degree rank leaves out add to each matrix's error.
+
+    They are taken to be independent, with the variance that each side's `degree_scores` show.
+    """
+    source, n_entries = point.problem.source, influence.connection.thin.rows.shape[1]
+
+    def kernel(cells: Cells) -> Terms:
+        values = influence.connection.on(cells) * point.residuals(cells)[1][:, None]
+        return list(values.swapaxes(0, 1)), ()
+
+    sums = margins(source, kernel, [unit_probe(source)] * n_entries)[0]
+    total = np.zeros((source.shape[0], n_entries, n_entries))
+    for scores, leaks in zip(each_side, zip(*sums, strict=True), strict=False):
+        excess = max(scores[0] - scores[1:].mean(), 0) / point.total_weight
+        total += excess * gram(np.concatenate(leaks, axis=1))
+    return total

@@ -36,31 +36,32 @@ class Diagnostics(NamedTuple):
 
 
 def diagnose(point: Point, variance: Sides) -> tuple[Diagnostics, Array]:
-    """The diagnostics and, from the same sweep, the score ``J' (-k3 q / 2)`` of the bias.
+    """The diagnostics and, from the same sweep, the score ``J' (-w c q / 2)`` of the bias.
 
-    ``q`` is the ``variance`` of the fitted predictor and ``k3`` the third cumulant of a cell.
+    ``q`` is the ``variance`` of the fitted predictor, and ``c`` the bend of the link.
     """
     source, likelihood = point.problem.source, point.problem.likelihood
     # Keeps one event in a cell of almost no weight from deciding the dispersion.
-    least_weight = 1e-6 * point.total_weight / source.y.size
+    least_weights = 1e-6 * point.layer_weights / source.y[0].size + np.finfo(source.dtype).tiny
     most_variance = MOST_VARIANCE / max(point.dispersion, 1e-30)
 
     def kernel(cells: Cells) -> Terms:
         score, weight = point.residuals(cells)
         hat = leverage(variance, weight, cells)
-        scaled = weight + least_weight
+        scaled = weight + cells.tile.cut(least_weights).astype(weight.dtype)
         np.sqrt(np.divide(hat, scaled, out=scaled), out=scaled)
         scaled *= score
         sums = [np.vdot(hat, hat)]
         matrices = [hat, scaled, np.square(scaled)]
-        if not likelihood.has_scale:
-            pull = np.minimum(hat, most_variance * weight)
-            pull *= point.weight_slope(cells)
+        if not likelihood.linear:
+            most = np.asarray(most_variance * point.surface.on(cells).unit ** 2, weight.dtype)
+            pull = np.minimum(hat, most * weight)
+            pull *= point.surface.bend(cells)
             sums += [np.vdot(pull, x) for x in cells.covariates]
             matrices.insert(0, pull)
         return matrices, sums
 
-    probes = [] if likelihood.has_scale else [point.regressors]
+    probes = [] if likelihood.linear else [point.regressors]
     pulls, sums, (hat, summed, squared) = margins_and_pairs(source, kernel, probes)
     mean_leverage = sums[0] / hat.sum()
     dispersion = squared.sum() / (hat.sum() - sums[0])

@@ -8,7 +8,7 @@ from mlnet.inference.diagnostics import Diagnostics
 from mlnet.inference.influence import Influence
 from mlnet.predictor.structure import Structure
 
-Correction = Literal["analytic", "sign flips", "none"]
+Correction = Literal["analytic", "sign flips", "published", "none"]
 
 
 class Plan(NamedTuple):
@@ -16,12 +16,14 @@ class Plan(NamedTuple):
 
     Attributes
     ----------
-    bias : {"analytic", "sign flips", "none"}
+    bias : {"analytic", "sign flips", "published", "none"}
     influence : {"blockwise", "exact"}
         Exact counts the positions' influence on everything else, and each pair's whole leverage.
     penalty : float
     shortfalls : tuple of float
         For each start, how far below the best it ended, in log-likelihood over dispersion.
+    dominated : bool
+        A few persistent pairs weigh too much for the blockwise covariance that the fit has.
     """
 
     bias: Correction
@@ -29,6 +31,22 @@ class Plan(NamedTuple):
     penalty: float
     shortfalls: tuple[float, ...]
     diagnostics: Diagnostics
+    dominated: bool = False
+
+
+class Orthogonality(NamedTuple):
+    """How far the data are from the paper's Assumption 1.1, on the worse side.
+
+    Attributes
+    ----------
+    correlation
+        The largest canonical correlation of the positions with the degree loadings; assumed 0.
+    share
+        The least share of a chosen column that lies in the span of the positions; assumed 1.
+    """
+
+    correlation: float
+    share: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +59,8 @@ class Estimate:
         Normalised, and corrected for bias as the plan says.
     uncorrected
         Normalised, with the signs of ``structure``.
+    scale
+        An estimator's own estimate of a Gaussian variance.
     """
 
     structure: Structure
@@ -50,3 +70,5 @@ class Estimate:
     iterations: int
     plan: Plan
     degree_test: ScoreTest | None = None
+    orthogonality: Orthogonality | None = None
+    scale: float | None = None

@@ -12,7 +12,6 @@ from mlnet._typing import Array
 from mlnet.engine.source import Cells
 from mlnet.engine.sweep import sweep
 from mlnet.engine.tiles import by_pair_block
-from mlnet.inference.arrow import entry_regressors, position_regressors
 from mlnet.inference.covariance import Contrasts, Covariance, Spread
 from mlnet.inference.normalize import linear_moves
 from mlnet.inference.pair_block import PairBlock
@@ -41,25 +40,29 @@ class ExactCovariance(Covariance):
         self._exact, arrow = exact, exact.arrow
         n_layers, n_entries, size = arrow.curvature.shape
         own_inverse = arrow.own_inverse[:, :n_entries, :n_entries]
-        self._response = arrow.response[:, :n_entries] - own_inverse @ arrow.curvature
-        self._entries = entry_regressors(arrow.at)
+        self._response = exact.gains.connection @ (
+            arrow.response[:, :n_entries] - own_inverse @ arrow.curvature
+        )
+        self._tiles = by_pair_block(
+            source.shape, 4 * (n_entries + size // n_layers), source.bipartite
+        )
 
         self._moves = linear_moves(self.structure.connection)
-        self._regressions = list(
-            map(_regression, self.structure.positions, self.influence.information[1:])
-        )
+        sides = zip(self.structure.positions, self.influence.information[1:], strict=True)
+        self._regressions = [_regression(*side, self.influence.centred) for side in sides]
 
         angles = Spread.zeros(1, self.rotation.angles.shape[1])
         spreads = (angles, self.coef, self.connection, self.sender, self.receiver)
         self._errors: list[_Errors] = []
-        tiles = by_pair_block(source.shape, 4 * (n_entries + size // n_layers))
-        for _, (errors, parts) in sweep(source, self._on_block, tiles):
+        self._between_nodes: dict[int, Array] = {}
+        for _, (errors, parts) in sweep(source, self._on_block, self._tiles):
             self._errors.append(errors)
             for spread, part in zip(spreads, parts, strict=True):
                 spread.add(part)
         self.angle_bse = np.sqrt(angles.variance[0])
 
-    def _on_block(self, cells: Cells) -> tuple[_Errors, list[Spread]]:
+    def _reported_errors(self, cells: Cells) -> tuple[Array, Array, list[Array]]:
+        """Each pair's effect on the angles, the coefficients, and the matrices and positions."""
         exact, arrow, rotation = self._exact, self._exact.arrow, self.rotation
         block = PairBlock(self.influence, self.grouping, cells)
         direct = block.errors(exact.direct).astype(float, copy=False)
@@ -68,21 +71,24 @@ class ExactCovariance(Covariance):
         scores += np.tensordot(arrow.curvature, direct, axes=((0, 1), (0, 1)))
         shared = arrow.observed_inverse @ scores
 
-        sender, receiver, coef = arrow.split_shared(shared)
-        raw = (
-            direct - np.tensordot(self._response, shared, 1),
-            sender.swapaxes(0, 1),
-            receiver.swapaxes(0, 1),
-        )
-        unturned = [gain @ errors for gain, errors in zip(exact.gains, raw, strict=True)]
+        sender, receiver, coef = arrow.design.split_shared(shared)
+        unturned = [
+            exact.gains.connection @ direct - np.tensordot(self._response, shared, 1),
+            exact.gains.sender @ sender.swapaxes(0, 1),
+            exact.gains.receiver @ receiver.swapaxes(0, 1),
+        ]
         angles = np.tensordot(rotation.angles, unturned[0], axes=((0, 2), (0, 1)))
         turns = (rotation.connection, rotation.sender, rotation.receiver)
         turned = [
             e + np.tensordot(turn, angles, 1) for e, turn in zip(unturned, turns, strict=True)
         ]
+        return angles, coef, turned
+
+    def _on_block(self, cells: Cells) -> tuple[_Errors, list[Spread]]:
+        angles, coef, turned = self._reported_errors(cells)
         spreads = [Spread.of(errors) for errors in (angles[None], coef[None], *turned)]
         axes = [
-            (regression @ errors.swapaxes(0, 1)).reshape(len(regression) ** 2, scores.shape[-1])
+            (regression @ errors.swapaxes(0, 1)).reshape(len(regression) ** 2, coef.shape[-1])
             for regression, errors in zip(self._regressions, turned[1:], strict=True)
         ]
         return _Errors(coef.copy(), turned[0], np.concatenate(axes)), spreads
@@ -90,16 +96,18 @@ class ExactCovariance(Covariance):
     def _partialled_scores(self, cells: Cells, scores: Array) -> Array:
         """``(G, rows, columns)``: the score for the shared parameters, with layers refitted."""
         arrow, (_, rows, columns) = self._exact.arrow, cells.tile
-        matrix, by_row, by_column = arrow.split_own(arrow.response)
-        weighted = scores[:, None] * self._entries[:, rows, columns]
+        design = arrow.design
+        matrix, by_row, by_column = design.split_own(arrow.response)
+        weighted = scores[:, None] * design.entries[:, rows, columns]
         result = np.tensordot(weighted, matrix, axes=((0, 1), (0, 1)))
-        result += scores.transpose(1, 2, 0).copy() @ by_row[:, rows].swapaxes(0, 1)
-        result += (scores.T.copy() @ by_column[:, columns].swapaxes(0, 1)).swapaxes(0, 1)
+        if design.predictor.free_effects:
+            result += scores.transpose(1, 2, 0).copy() @ by_row[:, rows].swapaxes(0, 1)
+            result += (scores.T.copy() @ by_column[:, columns].swapaxes(0, 1)).swapaxes(0, 1)
         result = np.moveaxis(np.negative(result, out=result), -1, 0)
 
-        sender, receiver, coef = arrow.split_shared(result)
+        sender, receiver, coef = design.split_shared(result)
         i, j = np.indices(scores.shape[1:])
-        regressors = position_regressors(arrow.at, slice(None))
+        regressors = design.positions
         sender[:, rows.start + i, i, j] += np.einsum(
             "tij,taj->aij", scores, regressors.rows[..., columns]
         )
@@ -116,9 +124,23 @@ class ExactCovariance(Covariance):
             entries = contrasts.on_layers(connection[contrasts.layers])
             yield contrasts.coef @ coef + entries + moves @ axes
 
+    def node_difference(self, side: int, first: int, second: int) -> Array:
+        if side not in self._between_nodes:
+            # The nodes' errors are not kept, and one more sweep serves every comparison.
+            def kernel(cells: Cells) -> Array:
+                errors = self._reported_errors(cells)[2][1 + side]
+                return gram(errors.reshape(-1, errors.shape[-1]))
 
-def _regression(positions: Array, information: Array) -> Array:
+            parts = sweep(self.influence.surface.source, kernel, self._tiles)
+            shape = self.structure.positions[side].T.shape
+            self._between_nodes[side] = np.reshape(sum(part for _, part in parts), (*shape, *shape))
+        cross = self._between_nodes[side][first, :, second]
+        blocks = (self.sender, self.receiver)[side].blocks
+        return blocks[first] + blocks[second] - cross - cross.T
+
+
+def _regression(positions: Array, information: Array, centred: bool) -> Array:
     """``(k, k, n)``: takes each dimension's errors to their weighted slopes on the positions."""
-    design = with_ones(positions)
+    design = with_ones(positions, centred)
     weighted = design * information.T[:, None]
     return (invert_stack(gram(weighted, design)) @ weighted)[:, :-1]

@@ -3,23 +3,57 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import special
 
 from mlnet._typing import Array
 from mlnet.engine.source import Cells
-from mlnet.engine.sweep import Sides, sweep
+from mlnet.engine.sweep import Sides, layer_sums, sweep
 from mlnet.optimize.point import Surface
+from mlnet.predictor.blocks import reciprocal
 from mlnet.predictor.factors import on_cells
 
 
 def deviance(surface: Surface) -> float:
     """The sum of the unit deviances."""
-    return surface.total(surface.likelihood.deviance) / surface.source.cells_per_observation
+    return surface.total("deviance") / surface.source.cells_per_observation
 
 
-def saturated_loglike(surface: Surface, scale: float) -> float:
-    """The log-likelihood of a model that fits every cell exactly."""
-    total = surface.total(lambda y, eta: surface.likelihood.saturated_loglike(y, scale))
-    return total / surface.source.cells_per_observation
+def scaled_deviance(surface: Surface) -> float:
+    """`deviance` with each layer's part divided by its working scale."""
+    by_layer = layer_sums(surface.source, lambda cells: [surface.terms("deviance", cells)])[0]
+    return (
+        float(np.sum(by_layer / np.ravel(surface.likelihood.working_scale)))
+        / surface.source.cells_per_observation
+    )
+
+
+def pearson_squares(surface: Surface) -> Array:
+    """``(T,)``: the sum of the squared Pearson residuals in each layer, at unit scale."""
+
+    def kernel(cells: Cells) -> list[Array]:
+        score, weight = surface.residuals(cells)
+        return [score**2 * reciprocal(weight) * surface.on(cells).working_scale]
+
+    return layer_sums(surface.source, kernel)[0] / surface.source.cells_per_observation
+
+
+def loglike(surface: Surface, scale: float | Array) -> float:
+    """The log-likelihood at a scale for all layers, or one for each."""
+    scales = np.reshape(scale, (-1, 1, 1))
+
+    def kernel(cells: Cells) -> list[Array]:
+        y, trials = cells.y, cells.trials
+        values = surface.counted(
+            surface.on(cells).loglike(y, surface.eta(cells), cells.tile.cut(scales)), cells
+        )
+        if trials is not None:
+            successes = np.where(trials > 1, y, 0) * trials
+            values -= cells.weigh(
+                np.log1p(trials) + special.betaln(successes + 1, trials - successes + 1)
+            )
+        return [values]
+
+    return float(layer_sums(surface.source, kernel).sum()) / surface.source.cells_per_observation
 
 
 def predict(surface: Surface, unknown: Sequence[Array], limits: Sides, mean: bool) -> Array:
@@ -38,11 +72,15 @@ def predict(surface: Surface, unknown: Sequence[Array], limits: Sides, mean: boo
             tile.senders(limits.rows)[:, :, None],
             tile.receivers(limits.columns)[:, None],
         )
+        likelihood = surface.on(cells)
+        values, ends = (
+            (likelihood.mean(eta), likelihood.limits) if mean else (eta, (-np.inf, np.inf))
+        )
         if rows.any() or columns.any():
             # Of two infinite effects, the one that was set aside first is the larger.
             pull = sum(np.sign(side) / np.maximum(np.abs(side), 1) for side in (rows, columns))
-            eta = np.where((rows != 0) | (columns != 0), pull * np.inf, eta)
-        return surface.likelihood.mean(eta) if mean else eta
+            values = np.select([pull < 0, pull > 0, rows != 0], [*ends, np.nan], values)
+        return values
 
     result = np.empty(surface.source.shape)
     for tile, values in sweep(surface.source, kernel):

@@ -37,11 +37,19 @@ class Mode(NamedTuple):
         Its columns that have cells.
     loading_variance : (d - 1, d - 1, n)
         The inverse curvature of the profile likelihood.
+    centred
+        Whether it has the constant column.
     """
 
     fit: Unfolded
     live: Array
     loading_variance: Array
+    centred: bool = True
+
+    def regression(self, positions: Array) -> Array:
+        """``(T, k + 1, n)``: takes a row of scores to its fit on positions and the constant."""
+        design = with_ones(positions, self.centred) * self.live[:, None]
+        return invert_stack(gram(design)) @ design
 
 
 def fuse(fits: Sequence[Unfolded], modes: Sequence[Mode], rank: tuple[int, int]) -> Structure:
@@ -53,13 +61,13 @@ def fuse(fits: Sequence[Unfolded], modes: Sequence[Mode], rank: tuple[int, int])
     positions = []
     for (loadings, scores), mode, k in zip(fits, modes, rank, strict=True):
         slopes = scores[:, :-1]
-        mean = gram(slopes, _regression(loadings[:0], mode.live))
+        mean = gram(slopes, mode.regression(np.zeros((0, slopes.shape[-1]))))
         centred = side_by_side((slopes - mean) * mode.live[:, None])
         positions.append(leading_directions(centred, k) @ loadings)
 
     def cores() -> list[Array]:
         return [
-            gram(fit.scores, _regression(other, mode.live))
+            gram(fit.scores, mode.regression(other))
             for fit, other, mode in zip(fits, positions[::-1], modes, strict=True)
         ]
 
@@ -78,12 +86,6 @@ def fuse(fits: Sequence[Unfolded], modes: Sequence[Mode], rank: tuple[int, int])
         second[:, :-1, -1] @ fits[1].loadings + level,
         np.zeros(0),
     )
-
-
-def _regression(positions: Array, live: Array) -> Array:
-    """``(T, k + 1, n)``: takes a row over the live nodes to its fit on positions and a constant."""
-    design = with_ones(positions) * live[:, None]
-    return invert_stack(gram(design)) @ design
 
 
 def loading_variance(point: Point, blocks: UnfoldingBlocks, leverage: float) -> Array:
@@ -133,7 +135,7 @@ def _score_variances(surface: Surface, modes: Sequence[Mode]) -> list[Array]:
 
     An unfolding's own weights lean towards its outliers, and would understate their influence.
     """
-    probe = Sides(*(squares(with_ones(mode.fit.loadings[None])) for mode in modes))
+    probe = Sides(*(squares(with_ones(mode.fit.loadings[None], mode.centred)) for mode in modes))
     (sums,), _ = margins(surface.source, lambda cells: ([surface.residuals(cells)[1]], ()), [probe])
     return [invert(unpack(side).astype(surface.source.dtype)) for side in sums[::-1]]
 
@@ -156,7 +158,7 @@ def fusion_influence(
         strict=True,
     ):
         response = np.einsum("ac,tcdn->tadn", axes.astype(dtype), score_variance[:, :-1])
-        weights = _regression(other, mode.live)[:, :-1].astype(dtype) / 2
+        weights = mode.regression(other)[:, :-1].astype(dtype) / 2
         variance = np.einsum("tadn,ad->tan", response[:, :, :-1], axes) @ (2 * weights**2).swapaxes(
             1, 2
         )
@@ -176,4 +178,12 @@ def fusion_influence(
         Directions(Sides(own[1].columns, own[1].rows)),
         leverage,
         Blocks(reciprocal(layer_variance.reshape(n_layers, k1 * k2)), *node_information),
+        centred=modes[0].centred,
     )
+
+
+def loading_regressors(modes: Sequence[Mode]) -> list[Directions]:
+    """What a sender's loadings multiply in each cell, and what a receiver's do."""
+    ones = [np.ones((1, 1, 1, mode.fit.loadings.shape[1])) for mode in modes]
+    scores = [mode.fit.scores[:, :-1, None] for mode in modes]
+    return [Directions(Sides(ones[0], scores[0])), Directions(Sides(scores[1], ones[1]))]

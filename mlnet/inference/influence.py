@@ -1,6 +1,6 @@
 """Each estimate's error as a sum over cells of an influence times the cell's score."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -77,10 +77,15 @@ class Influence:
         One over the model's variance of each entry and each coordinate, at unit dispersion.
     coef, response
         A cell's influence on the coefficients, and how the other estimates move with those.
-    shrinkage
-        The mean square of the pull that a penalty still has on the estimates.
+        A matrix that is common to all layers counts as further coefficients.
+    unseen
+        The mean square of errors that the scores do not show, such as a penalty's pull.
     jackknife_scores : (T, n, n)
         Scores that are corrected for the leverage of whole pairs.
+    centred, normalised
+        Whether the positions are centred, and whether their axes come from the matrices.
+    receiver_surface
+        The fit whose residuals stand behind the receivers' positions, if it is another one.
     """
 
     surface: Surface
@@ -91,6 +96,20 @@ class Influence:
     information: Blocks
     coef: Directions | None = None
     response: Blocks | None = None
-    shrinkage: Blocks | None = None
+    unseen: Blocks | None = None
     exact: Exact | None = None
     jackknife_scores: Array | None = None
+    centred: bool = True
+    normalised: bool = True
+    receiver_surface: Surface | None = None
+
+    def of_layers(self, layers: Array) -> "Influence":
+        """As much of it as the matrices of some layers need."""
+        share, scores = self.leverage, self.jackknife_scores
+        return replace(
+            self,
+            surface=self.surface.select(layers),
+            connection=Directions(self.connection.thin.select(layers)),
+            leverage=share.select(layers) if isinstance(share, Sides) else share,
+            jackknife_scores=None if scores is None else scores[layers],
+        )

@@ -6,7 +6,7 @@ import numpy as np
 
 from mlnet._typing import Array
 from mlnet.engine.sweep import Sides
-from mlnet.inference.arrow import Arrow, entry_regressors, position_regressors
+from mlnet.inference.arrow import Arrow
 from mlnet.optimize.linear import conjugate_gradients
 from mlnet.predictor.blocks import reciprocal
 
@@ -18,31 +18,40 @@ BATCH_VALUES = 2_000_000
 
 
 def jackknife_scores(arrow: Arrow, position_variance: Sides) -> Array:
-    """``(T, n, n)``: each pair's scores times ``(I - H)^-1``, for its block of the hat matrix.
+    """``(T, n1, n2)``: each pair's scores times ``(I - H)^-1``, for its block of the hat matrix.
 
     ``position_variance`` is roughly what the positions add to the variance of the predictor.
     """
+    bipartite = arrow.point.problem.source.bipartite
+
+    def reverse(values: Array) -> Array:
+        # A bipartite cell is its own pair. It stands in for a reverse with which it shares nothing.
+        return values if bipartite else values.mT
+
     root = np.sqrt(arrow.weight)
     pearson = arrow.score * reciprocal(root)
     diagonal = 1 - DAMPING * np.minimum(arrow.weight * arrow.own_variance, 1)
-    mirror = -DAMPING * root * root.swapaxes(1, 2) * arrow.mirror_covariance
-    determinant = np.maximum(diagonal * diagonal.swapaxes(1, 2) - mirror**2, (1 - DAMPING) ** 2)
-    inverse = diagonal.swapaxes(1, 2) / determinant, -mirror / determinant
-    adjusted = inverse[0] * pearson + inverse[1] * pearson.swapaxes(1, 2)
+    mirror = -DAMPING * root * reverse(root) * arrow.mirror_covariance
+    determinant = np.maximum(diagonal * reverse(diagonal) - mirror**2, (1 - DAMPING) ** 2)
+    inverse = reverse(diagonal) / determinant, -mirror / determinant
+    adjusted = inverse[0] * pearson + inverse[1] * reverse(pearson)
 
     leverage = np.sum(
-        arrow.weight * (position_variance.rows.swapaxes(1, 2) @ position_variance.columns), axis=0
+        arrow.weight * (position_variance.rows.mT @ position_variance.columns), axis=0
     )
-    leverage = leverage + leverage.T + _coef_leverage(arrow)
-    pairs = np.argwhere(np.triu(leverage > NEGLIGIBLE))
-    n_layers, size = len(root), len(arrow.shared_inverse)
+    leverage += _coef_leverage(arrow)
+    pairs = np.argwhere(
+        leverage > NEGLIGIBLE if bipartite else np.triu(leverage + leverage.T > NEGLIGIBLE)
+    )
+    n_layers, size, directions = len(root), len(arrow.shared_inverse), 2 - bipartite
     batch = max(1, BATCH_VALUES // (2 * n_layers * max(size, 1)))
     for start in range(0, len(pairs), batch):
-        senders = pairs[start : start + batch]
-        by_pair = partial(_by_pair, senders)
+        ends = pairs[start : start + batch]
+        senders, receivers = ends[:, :directions], ends[:, ::-1][:, :directions]
+        by_pair = partial(_by_pair, senders, receivers)
         weights = by_pair(root)
-        weights[senders[:, 0] == senders[:, 1], n_layers:] = 0
-        slopes = _partialled_jacobian(arrow, senders).reshape(len(senders), 2 * n_layers, size)
+        weights[ends[:, 0] == ends[:, 1], n_layers:] = 0
+        slopes = _partialled_jacobian(arrow, senders, receivers).reshape(*weights.shape, size)
         slopes *= weights[..., None]
         change = _solve_pairs(
             slopes,
@@ -50,16 +59,16 @@ def jackknife_scores(arrow: Arrow, position_variance: Sides) -> Array:
             (by_pair(diagonal), by_pair(mirror)),
             (by_pair(inverse[0]), by_pair(inverse[1])),
             by_pair(adjusted),
-        ).reshape(-1, 2, n_layers)
+        ).reshape(-1, directions, n_layers)
         # A self-loop stands twice, and its first copy is the one that counts.
-        for direction in (1, 0):
-            adjusted[:, senders[:, direction], senders[:, 1 - direction]] += change[:, direction].T
+        for direction in reversed(range(directions)):
+            adjusted[:, senders[:, direction], receivers[:, direction]] += change[:, direction].T
     return adjusted * root
 
 
-def _by_pair(senders: Array, values: Array) -> Array:
+def _by_pair(senders: Array, receivers: Array, values: Array) -> Array:
     """``(pairs, 2 T)``: each pair's cells in one direction, then in the other."""
-    return values[:, senders, senders[:, ::-1]].transpose(1, 2, 0).reshape(len(senders), -1)
+    return values[:, senders, receivers].transpose(1, 2, 0).reshape(len(senders), -1)
 
 
 def _solve_pairs(
@@ -87,16 +96,23 @@ def _solve_pairs(
     ).value
 
 
-def _partialled_jacobian(arrow: Arrow, senders: Array) -> Array:
+def _partialled_jacobian(arrow: Arrow, senders: Array, receivers: Array) -> Array:
     """``(pairs, 2, T, G)``: how a cell moves with the shared parameters with its layer refitted."""
-    at, receivers = arrow.at, senders[:, ::-1]
-    matrix, rows, columns = (part.swapaxes(0, 1) for part in arrow.split_own(arrow.response))
-    slopes = np.tensordot(-entry_regressors(at)[:, senders, receivers], matrix, (0, 0))
-    slopes -= rows[senders]
-    slopes -= columns[receivers]
-    by_sender, by_receiver, by_coef = arrow.split_shared(np.moveaxis(slopes, -1, 0))
+    design = arrow.design
+    matrix, rows, columns = (part.swapaxes(0, 1) for part in design.split_own(arrow.response))
+    entries = -design.entries[:, senders, receivers].reshape(len(matrix), senders.size).T
+    slopes = np.empty((*senders.shape, *matrix.shape[1:]))
+    np.matmul(
+        entries,
+        matrix.swapaxes(0, 1),
+        out=slopes.reshape(senders.size, *matrix.shape[1:]).swapaxes(0, 1),
+    )
+    if design.predictor.free_effects:
+        slopes -= rows[senders]
+        slopes -= columns[receivers]
+    by_sender, by_receiver, by_coef = design.split_shared(np.moveaxis(slopes, -1, 0))
     pair, direction = np.indices(senders.shape)
-    regressors = position_regressors(at, slice(None))
+    regressors = design.positions
     by_sender[:, senders, pair, direction] += regressors.rows.transpose(1, 2, 0)[:, receivers]
     by_receiver[:, receivers, pair, direction] += regressors.columns.transpose(1, 2, 0)[:, senders]
     source = arrow.point.problem.source
@@ -107,14 +123,14 @@ def _partialled_jacobian(arrow: Arrow, senders: Array) -> Array:
 
 def _coef_leverage(arrow: Arrow) -> Array | float:
     """Each pair's leverage on the coefficients, were the positions known."""
-    source, count = arrow.point.problem.source, len(arrow.at.coef)
+    source, count = arrow.point.problem.source, len(arrow.design.at.coef)
     if not count:
         return 0.0
-    matrix, rows, columns = arrow.split_own(arrow.response[..., -count:])
-    entries, variance = entry_regressors(arrow.at), arrow.shared_inverse[-count:, -count:]
+    matrix, rows, columns = arrow.design.split_own(arrow.response[..., -count:])
+    entries, variance = arrow.design.entries, arrow.shared_inverse[-count:, -count:]
     total = np.zeros(source.shape[1:])
     for t, weight in enumerate(arrow.weight):
         rest = np.stack([np.broadcast_to(x, source.shape)[t] for x in source.covariates], axis=-1)
         rest -= rows[t, :, None] + columns[t] + np.tensordot(entries, matrix[t], (0, 0))
         total += weight * np.vecdot(rest @ variance, rest)
-    return total + total.T
+    return total

@@ -1,4 +1,4 @@
-"""The influence of each cell on the maximum of the joint likelihood."""
+"""The influence of each cell on the maximum of a likelihood in both sides' positions."""
 
 from collections.abc import Sequence
 
@@ -9,83 +9,149 @@ from mlnet.engine.source import Cells
 from mlnet.engine.sweep import Sides, margins
 from mlnet.inference.arrow import Arrow
 from mlnet.inference.influence import Blocks, Directions, Exact, Influence
+from mlnet.inference.layer_elimination import Design
 from mlnet.inference.normalize import nearest_rotation, standardized_direction
 from mlnet.optimize.demean import fit_effects
 from mlnet.optimize.hessian import solve
 from mlnet.optimize.point import Point
 from mlnet.predictor.blocks import invert_stack, reciprocal, stack, with_ones
 from mlnet.predictor.factors import with_effects
+from mlnet.predictor.mode3 import Mode3Blocks
+from mlnet.predictor.node_blocks import NodeBlocks, PositionedBlocks
 from mlnet.predictor.structure import Structure
-from mlnet.predictor.tucker import NodeBlocks, TuckerBlocks
 
 
-def coefficient_directions(point: Point, at: Structure) -> list[Array]:
+def coefficient_directions(point: Point) -> list[Array]:
     """The columns of the inverse Hessian that belong to the coefficients."""
-    units = np.eye(len(at.coef))
-    tolerance = 1e-7 if point.problem.source.dtype is np.float32 else 1e-13
+    units = np.eye(len(point.factors.coef))
     rest = np.zeros(point.params.size - len(units))
-    return [solve(point, np.concatenate([rest, unit]), relative=tolerance)[0] for unit in units]
+    return [_solved(point, np.concatenate([rest, unit])) for unit in units]
+
+
+def _solved(point: Point, target: Array) -> Array:
+    tolerance = 1e-7 if point.problem.source.dtype is np.float32 else 1e-13
+    # Under a link that is not canonical the observed information is the expected one plus noise.
+    return solve(point, target, relative=tolerance, expected=True)[0]
+
+
+def node_regressors(point: Point, inverses: Sequence[Array] | None = None) -> list[Directions]:
+    """What a sender's and a receiver's position multiply, times an ``(n, q, k)`` matrix each."""
+    blocks, dtype = point.blocks, point.problem.source.dtype
+    assert isinstance(blocks, PositionedBlocks)
+    sides = (blocks.senders, blocks.receivers)
+    if inverses is None:
+        inverses = [
+            np.tile(np.eye(side.chain.shape[1]), (side.mean.shape[-1], 1, 1)) for side in sides
+        ]
+    sender, receiver = (
+        _own_factors(*side).astype(dtype) for side in zip(sides, inverses, strict=True)
+    )
+    rows, columns = (side[:, None] for side in point.regressors)
+    return [Directions(Sides(sender, columns)), Directions(Sides(rows, receiver))]
 
 
 def joint_influence(
     point: Point,
+    design: Design,
     reported: Structure,
     coef_directions: Sequence[Array],
     variance: Sides,
-    nodes: Sides,
     corrected: bool,
     arrow: Arrow | None,
 ) -> Influence:
     """The influence at the maximum ``point``, on the axes of the ``reported`` estimate."""
-    problem, blocks = point.problem, point.blocks
-    assert isinstance(blocks, TuckerBlocks)
-    at, dtype = Structure(*problem.predictor.split(point.params)), problem.source.dtype
-    axes = list(map(nearest_rotation, at.positions, reported.positions))
-    n_layers, k1, k2 = at.connection.shape
-    counts = [int(live.sum()) for live in nodes]
+    problem, blocks, predictor, at = point.problem, point.blocks, design.predictor, design.at
+    assert isinstance(blocks, PositionedBlocks)
+    own_entries, counts = design.pattern.entries, [int(live.sum()) for live in predictor.nodes]
+    rotations = list(
+        map(nearest_rotation, predictor.interaction(point.params).positions, reported.positions)
+    )
+    # These take all rows of the parameters to the reported ones.
+    axes = [
+        np.pad(r, ((0, 0), (0, len(rows) - len(r))))
+        for r, rows in zip(rotations, at.positions, strict=True)
+    ]
+    entry_axes = np.kron(*axes)[:, own_entries]
 
-    if arrow is None:
-        information, effects = _demeaned_regressors(point, at)
-        inverse = invert_stack(information)
-        steps = [inverse, -inverse @ effects.rows, -inverse @ effects.columns]
-    else:
-        steps = arrow.split_own(arrow.own_inverse[:, : k1 * k2], axis=2)
-
-    def layer_directions(matrices: Array, rows: Array, columns: Array) -> Directions:
-        left = matrices.reshape(n_layers, k1 * k2, k1, k2).swapaxes(2, 3) @ at.sender
-        return Directions(with_effects(left, at.receiver[None, None], rows, columns).astype(dtype))
-
-    entries = at.connection.reshape(n_layers, k1 * k2)
-    layer_ridge = problem.ridge * np.prod(counts) * steps[0]
-    shrunk = [_shrinkage(layer_ridge, entries.T @ entries / n_layers, np.kron(*axes), corrected)]
-    own, informations = [], [_information(steps[0], np.kron(*axes))]
-    for side, node_blocks, count, axis in zip(
-        (at, at.transposed), (blocks.senders, blocks.receivers), counts[::-1], axes, strict=True
+    steps = _layer_steps(point, design, arrow)
+    entries = (
+        design.matrices.reshape(len(design.matrices), -1)[:, own_entries] / problem.units[:, 0]
+    )
+    moment = problem.units**2 * (entries.T @ entries) / len(entries)
+    pull = problem.ridges * np.prod(counts) * steps[0] * entries.any(axis=0)
+    shrunk, informations = (
+        [_shrinkage(pull, moment, entry_axes, corrected)],
+        [_information(steps[0], entry_axes)],
+    )
+    inverses = []
+    for matrices, node_blocks, count, axis in zip(
+        (design.matrices, design.matrices.mT),
+        (blocks.senders, blocks.receivers),
+        counts[::-1],
+        axes,
+        strict=True,
     ):
-        energy = np.einsum("tab,tcb->ac", side.connection, side.connection)
         inverse = np.moveaxis(node_blocks.positions.inverse, -1, 0)
-        pull = problem.ridge * count * inverse @ energy
-        shrunk.append(_shrinkage(pull, np.eye(len(energy)), axis, corrected))
-        own.append(_own_factors(node_blocks, shrunk[-1][0] @ inverse))
-        informations.append(_information(inverse, axis))
+        movable = inverse.shape[-1]
+        energy = np.sum(problem.ridges * matrices @ matrices.mT, axis=0)[:movable, :movable]
+        shrunk.append(
+            _shrinkage(count * inverse @ energy, np.eye(movable), axis[:, :movable], corrected)
+        )
+        inverses.append(shrunk[-1][0] @ inverse)
+        informations.append(_information(inverse, axis[:, :movable]))
     gains, pulls = (Blocks(*parts) for parts in zip(*shrunk, strict=True))
 
-    coef, response = None, None
-    if coef_directions:
-        coef, response = _coefficients(point, at, coef_directions, axes, nodes)
-    regressors = Sides(*(side[:, None] for side in point.regressors))
+    shared, response = list(coef_directions), None
+    if shared or predictor.common:
+        response = _responses(design, coef_directions, rotations)
+    if predictor.common:
+        more, response, informations[0] = _with_common_matrix(point, design, rotations, response)
+        shared += more
+    exact = None
+    if arrow is not None and not predictor.common:
+        exact = Exact(arrow, _layer_directions(point, design, *steps), gains)
+    sender, receiver = node_regressors(point, inverses)
     return Influence(
         point.surface,
-        layer_directions(*(gains.connection @ step for step in steps)),
-        Directions(Sides(own[0], regressors.columns).astype(dtype)),
-        Directions(Sides(regressors.rows, own[1]).astype(dtype)),
+        _layer_directions(point, design, *(gains.connection @ step for step in steps)),
+        sender,
+        receiver,
         variance,
         Blocks(*informations),
-        coef,
+        _as_directions(point, shared) if shared else None,
         response,
         pulls if problem.ridge else None,
-        None if arrow is None else Exact(arrow, layer_directions(*steps), gains),
+        exact,
+        centred=predictor.centred,
     )
+
+
+def _layer_steps(point: Point, design: Design, arrow: Arrow | None) -> list[Array]:
+    """How each layer's entries and effects move with the score of each entry, positions fixed."""
+    if arrow is not None:
+        return design.split_own(arrow.own_inverse[:, : design.n_entries], axis=2)
+    if isinstance(point.blocks, Mode3Blocks):
+        return design.split_own(point.blocks.layer_variance, axis=2)
+    if not design.n_entries:
+        return design.split_own(np.zeros((len(design.matrices), 0, design.n_own)), axis=2)
+    information, effects = _demeaned_regressors(point, design.at)
+    inverse = invert_stack(information)
+    return [inverse, -inverse @ effects.rows, -inverse @ effects.columns]
+
+
+def _layer_directions(
+    point: Point, design: Design, entries: Array, rows: Array, columns: Array
+) -> Directions:
+    at, dtype = design.at, point.problem.source.dtype
+    matrices = np.zeros((*entries.shape[:2], at.connection[0].size), dtype)
+    matrices[..., design.pattern.entries] = entries
+    left = matrices.reshape(*entries.shape[:2], *at.connection.shape[1:]).mT @ at.sender.astype(
+        dtype
+    )
+    thin = Sides(left, at.receiver[None, None])
+    if design.predictor.free_effects:
+        thin = with_effects(*thin, rows, columns)
+    return Directions(thin.astype(dtype))
 
 
 def _demeaned_regressors(point: Point, at: Structure) -> tuple[Array, Sides]:
@@ -124,7 +190,7 @@ def _shrinkage(
     The ridge shrinks an estimate by the share ``A = pull``. The bias correction multiplies it by
     ``I + A``, which leaves ``A^2`` of a parameter with the given second moment.
     """
-    gain = axes @ (np.eye(len(axes)) + corrected * pull)
+    gain = axes @ (np.eye(pull.shape[-1]) + corrected * pull)
     left = axes @ (pull @ pull if corrected else pull)
     return gain, left @ second_moment @ left.swapaxes(1, 2)
 
@@ -135,26 +201,65 @@ def _own_factors(blocks: NodeBlocks, inverse: Array) -> Array:
     return stack(slopes, -np.sum(slopes * blocks.mean[:, None], axis=2, keepdims=True))
 
 
-def _coefficients(
-    point: Point, at: Structure, directions: Sequence[Array], axes: Sequence[Array], nodes: Sides
-) -> tuple[Directions, Blocks]:
-    predictor = point.problem.predictor
-    steps = [Structure(*predictor.split(direction)) for direction in directions]
-    tangents = [point.factors.tangent(predictor.push(point.params, step)) for step in directions]
+def _as_directions(point: Point, directions: Sequence[Array]) -> Directions:
+    steps = [point.problem.predictor.push(point.params, direction) for direction in directions]
+    tangents = map(point.factors.tangent, steps)
     thin = Sides(*(np.stack(side, axis=1) for side in zip(*tangents, strict=True)))
-    variance = np.array([step.coef for step in steps])
-    moved = [standardized_direction(at, step, nodes).rotated(*axes) for step in steps]
-    precision = np.linalg.inv(variance)
-    connection, sender, receiver = (
-        np.stack([getattr(step, name) for step in moved], axis=-1) @ precision
-        for name in Blocks._fields
+    return Directions(
+        thin.astype(point.problem.source.dtype), np.array([step.coef for step in steps])
     )
-    n_layers, k1, k2 = at.connection.shape
-    return (
-        Directions(thin.astype(point.problem.source.dtype), variance),
-        Blocks(
-            connection.reshape(n_layers, k1 * k2, len(steps)),
-            sender.swapaxes(0, 1),
-            receiver.swapaxes(0, 1),
-        ),
+
+
+def _responses(design: Design, directions: Sequence[Array], rotations: Sequence[Array]) -> Blocks:
+    """How the matrices and positions move with the coefficients."""
+    at, predictor, count = design.at, design.predictor, len(directions)
+    steps = [predictor.structure(direction) for direction in directions]
+    moved = [
+        standardized_direction(at, step, predictor.nodes).rotated(*rotations) for step in steps
+    ]
+    precision = np.linalg.inv(np.reshape([step.coef for step in steps], (count, count)))
+
+    def slopes(name: str) -> Array:
+        values = np.reshape(
+            [getattr(step, name) for step in moved], (count, *getattr(at, name).shape)
+        )
+        return np.moveaxis(values, 0, -1) @ precision
+
+    connection, sender, receiver = map(slopes, Blocks._fields)
+    return Blocks(
+        connection.reshape(len(connection), at.connection[0].size, count),
+        sender.swapaxes(0, 1),
+        receiver.swapaxes(0, 1),
     )
+
+
+def _with_common_matrix(
+    point: Point, design: Design, rotations: Sequence[Array], response: Blocks | None
+) -> tuple[list[Array], Blocks, Array]:
+    """The directions of a common matrix's entries, the responses with them, and their information.
+
+    The matrix moves only through the scale and the axes of the positions.
+    """
+    assert response is not None
+    predictor, at = design.predictor, design.at.rotated(*rotations)
+    (n_layers, k1, k2), (senders, receivers) = (
+        at.connection.shape,
+        (live.sum() for live in predictor.nodes),
+    )
+    targets = np.zeros((k1 * k2, point.params.size))
+    for target, (a, b) in zip(targets, np.ndindex(k1, k2), strict=True):
+        parts = predictor.structure(target)
+        parts.sender[:] = rotations[0].T @ np.outer(at.connection[0, :, b], at.sender[a]) / senders
+        parts.receiver[:] = (
+            rotations[1].T @ np.outer(at.connection[0, a], at.receiver[b]) / receivers
+        )
+        parts.connection[:] = np.outer(rotations[0][a], rotations[1][b]) / n_layers
+    directions = [
+        _solved(point, predictor.join(predictor.tie(predictor.structure(t)))) for t in targets
+    ]
+    through_own = np.concatenate(
+        [0 * response.connection, np.tile(np.eye(k1 * k2), (n_layers, 1, 1))], axis=-1
+    )
+    sides = (np.pad(side, ((0, 0), (0, 0), (0, k1 * k2))) for side in response[1:])
+    information = reciprocal(np.vecdot(targets, np.reshape(directions, targets.shape)))
+    return directions, Blocks(through_own, *sides), np.tile(information, (n_layers, 1))

@@ -10,19 +10,23 @@ from mlnet.engine.sweep import Sides
 from mlnet.predictor.structure import Structure, leading_directions, side_by_side
 
 
-def normalize(structure: Structure, nodes: Sides) -> Structure:
+def normalize(structure: Structure, nodes: Sides, centred: bool = True) -> Structure:
     """The same predictor in its reported form.
 
-    Positions are centred and orthonormal, ``sum L L'`` and ``sum L' L`` are diagonal and
-    decreasing, and each dimension of the positions has a positive third moment.
+    Positions are orthonormal, and centred unless told otherwise; ``sum L L'`` and ``sum L' L`` are
+    diagonal and decreasing; and each dimension of the positions has a positive third moment.
     """
-    structure = structure.standardized(*nodes)
+    structure = structure.standardized(nodes.rows, nodes.columns, centred)
     axes = []
     for side in (structure, structure.transposed):
         directions = leading_directions(side_by_side(side.connection), len(side.sender))
-        skew = np.sum((directions @ side.sender) ** 3, axis=1, keepdims=True)
-        axes.append(np.where(skew < 0, -directions, directions))
+        axes.append(skew_signs(directions @ side.sender)[:, None] * directions)
     return structure.rotated(*axes)
+
+
+def skew_signs(positions: Array) -> Array:
+    """The signs that give each dimension a positive third moment."""
+    return np.where(np.sum(positions**3, axis=1) < 0, -1.0, 1.0)
 
 
 def with_signs_of(structure: Structure, reference: Structure) -> Structure:
@@ -63,10 +67,11 @@ class Rotation(NamedTuple):
     receiver: Array
 
 
-def rotation_derivative(structure: Structure) -> Rotation:
-    """Differentiate the rotation of `normalize` at a normalised structure."""
+def rotation_derivative(structure: Structure, rotated: bool = True) -> Rotation:
+    """Differentiate the rotation of `normalize`; there are no angles unless it was ``rotated``."""
     n_layers, k1, k2 = structure.connection.shape
     planes = [(side, *ab) for side, k in enumerate((k1, k2)) for ab in combinations(range(k), 2)]
+    planes *= rotated
     angles, turns = np.zeros((2, len(planes), n_layers, k1, k2))
     moves = [np.zeros((*positions.T.shape, len(planes))) for positions in structure.positions]
     for plane, (side, a, b) in enumerate(planes):
@@ -98,7 +103,9 @@ def linear_moves(connection: Array) -> Array:
     return np.concatenate([senders, receivers], axis=-1)
 
 
-def standardized_direction(at: Structure, direction: Structure, nodes: Sides) -> Structure:
+def standardized_direction(
+    at: Structure, direction: Structure, nodes: Sides, centred: bool = True
+) -> Structure:
     """Rewrite a small change so that the positions stay centred and orthonormal.
 
     Only the positions and the connection matrices of the result are meaningful.
@@ -106,9 +113,9 @@ def standardized_direction(at: Structure, direction: Structure, nodes: Sides) ->
     for live in nodes:
         count = live.sum()
         along = direction.sender @ at.sender.T / count
-        centred = direction.sender - (direction.sender @ live / count)[:, None] * live
+        rest = direction.sender - centred * (direction.sender @ live / count)[:, None] * live
         direction = direction._replace(
-            sender=centred - along @ at.sender,
+            sender=rest - along @ at.sender,
             connection=direction.connection + along.T @ at.connection,
         ).transposed
         at = at.transposed

@@ -9,6 +9,7 @@ from mlnet.engine.source import Cells
 from mlnet.engine.sweep import Sides
 from mlnet.inference.influence import Directions, Influence
 from mlnet.inference.leverage import leverage
+from mlnet.optimize.point import Surface
 
 CovType = Literal["pair", "HC0", "nonrobust"]
 
@@ -17,12 +18,12 @@ class Grouping(NamedTuple):
     """Which cells are taken to be independent, and what stands in for their scores.
 
     ``corrected`` scales the scores up for their leverage. ``scale`` is the dispersion that
-    ``"nonrobust"`` assumes.
+    ``"nonrobust"`` assumes, for all layers or ``(T, 1, 1)``.
     """
 
     cov_type: CovType
     corrected: bool
-    scale: float = 1.0
+    scale: float | Array = 1.0
 
     @property
     def clustered(self) -> bool:
@@ -41,9 +42,10 @@ class PairBlock:
     def __init__(self, influence: Influence, grouping: Grouping, cells: Cells) -> None:
         self._influence, self._grouping = influence, grouping
         tile = cells.tile
-        self._on_diagonal = tile.rows == tile.columns
+        self._bipartite = cells.source.bipartite
+        self._on_diagonal = self._bipartite or tile.rows == tile.columns
         both = [cells] if self._on_diagonal else [cells, Cells(cells.source, tile.mirror)]
-        self.halves = [(half, self._scores(half)) for half in both]
+        self.halves = [(half, self.scores(half, influence.surface)) for half in both]
         self._swapped_scores = np.ascontiguousarray(self.halves[-1][1].swapaxes(2, 3))
 
     def errors(self, directions: Directions) -> Array:
@@ -52,7 +54,7 @@ class PairBlock:
         values = directions.on(cells)
         values *= scores
         paired = self._grouping.clustered or cells.source.symmetric
-        if self._on_diagonal and not paired:
+        if self._bipartite or (self._on_diagonal and not paired):
             return _flat(values)
         mirrored = directions.on(self.halves[-1][0], transpose=True)
         mirrored *= self._swapped_scores
@@ -62,6 +64,8 @@ class PairBlock:
 
     def fold(self, values: Array, mirrored: Array) -> Array:
         """Add the two directions of each pair, ``(..., rows, columns)``, and list the pairs."""
+        if self._bipartite:
+            return _flat(values)
         values += mirrored
         if self._on_diagonal:
             size = values.shape[-1]
@@ -72,14 +76,15 @@ class PairBlock:
         """Sum over the layers if a group runs through them."""
         return errors.sum(axis=0, keepdims=True) if self._grouping.clustered else errors
 
-    def _scores(self, cells: Cells) -> Array:
-        influence, grouping = self._influence, self._grouping
+    def scores(self, cells: Cells, surface: Surface) -> Array:
+        """What stands in for the scores of a fit's cells."""
+        influence, grouping, share = self._influence, self._grouping, self._influence.leverage
         if grouping.corrected and influence.jackknife_scores is not None:
             return influence.jackknife_scores[cells.tile][:, None]
-        surface, share = influence.surface, influence.leverage
-        score, weight = surface.likelihood.derivatives(cells.y, surface.eta(cells))
+        score, weight = surface.unweighted(cells)
         if grouping.cov_type == "nonrobust":
-            score = np.sqrt(grouping.scale * weight)
+            weight *= cells.tile.cut(np.reshape(grouping.scale, (-1, 1, 1)))
+            score = np.sqrt(weight)
         elif grouping.corrected:
             hat = leverage(share, weight, cells) if isinstance(share, Sides) else share
             score /= 1 - hat

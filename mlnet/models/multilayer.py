@@ -2,8 +2,11 @@
 
 import inspect
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from copy import copy
 from dataclasses import replace
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -13,15 +16,16 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning, ValueWarning
 
 from mlnet._typing import Array
 from mlnet.data.formula import column, evaluate
-from mlnet.data.network import build_network
+from mlnet.data.network import build_network, layer_likelihood
 from mlnet.data.table import Placement
 from mlnet.engine.sweep import serial_blas
 from mlnet.errors import Refusal
-from mlnet.estimators.counting import count_parameters
 from mlnet.estimators.covariates import CovariateError
+from mlnet.estimators.form import Form
+from mlnet.estimators.rank import Choice, Field, choose_ranks
 from mlnet.estimators.search import Settings
 from mlnet.estimators.separation import Sample, usable_sample
-from mlnet.families import Family, Gaussian, likelihood_for
+from mlnet.families import Family
 from mlnet.models import options
 from mlnet.optimize.newton import Stopping
 from mlnet.predictor.structure import Structure
@@ -40,21 +44,29 @@ class MultilayerLSM:
         is not copied, so leave it unchanged while the results are in use.
     exog : dict of name to array, optional
         Covariates that broadcast to ``endog``, each with one coefficient for all layers.
-    rank : int or (int, int)
-        The dimension of the sender and of the receiver positions. ``0`` is the gravity model.
+    rank : int, (int, int) or "auto"
+        The dimension of the sender and of the receiver positions. ``0`` is the gravity model, and
+        ``"auto"`` leaves the choice to `select_rank`.
     family : statsmodels family, optional
-        ``Gaussian()`` (the default), ``Poisson()`` or ``Binomial()``, with its default link.
-    degree_rank : int or (int, int), optional
+        With any link; ``Gaussian()`` by default. A list, or a dict by layer, gives each layer its
+        own family and scale.
+    degree_rank : int, (int, int) or "auto", optional
         The number of factors in the sender and in the receiver effects, equation (5) of the
-        paper. By default the effects are free in every layer.
+        paper; ``0`` for no effects at all. By default they are free in every layer.
     directed : bool, optional
         By default a network is undirected if every layer is exactly symmetric.
+    bipartite : bool
+        Senders and receivers are different nodes, and ``endog`` is ``(T, n1, n2)``.
     self_loops : bool
         Whether the diagonal counts.
+    common_connection : bool
+        One connection matrix for all layers.
     offset, exposure : array, optional
         Added to the linear predictor, the exposure as its logarithm.
+    trials : array, optional
+        For the binomial family, whose response is then the number of successes.
     nodes, layers : sequence, optional
-        Labels; ``0, 1, ...`` by default.
+        Labels; ``0, 1, ...`` by default. Bipartite nodes are a pair of sequences.
     ordered : bool, optional
         Whether the layers are a sequence. By default numbers, dates, periods and ordered
         categoricals are.
@@ -68,57 +80,89 @@ class MultilayerLSM:
     True
     """
 
+    _mode3 = False
+    layer_rank: int | None = None
+
     def __init__(
         self,
         endog: Any,
         exog: Mapping[str, Any] | None = None,
         *,
-        rank: int | tuple[int, int],
-        family: Family | None = None,
-        degree_rank: int | tuple[int, int] | None = None,
+        rank: int | tuple[int, int] | str,
+        family: Family | Sequence[Family] | Mapping[Any, Family] | None = None,
+        degree_rank: int | tuple[int, int] | str | None = None,
         directed: bool | None = None,
+        bipartite: bool = False,
         self_loops: bool = False,
+        common_connection: bool = False,
         offset: Any = None,
         exposure: Any = None,
+        trials: Any = None,
         nodes: Any = None,
         layers: Any = None,
         ordered: bool | None = None,
     ) -> None:
-        self.family = Gaussian() if family is None else family
-        self.likelihood = likelihood_for(self.family)
-        self.rank = options.rank_pair(rank, "rank", 0)
-        self.degree_rank = None
-        if degree_rank is not None:
-            self.degree_rank = options.rank_pair(degree_rank, "degree_rank", 1)
+        #: The ranks that ``fit`` will choose. ``form`` holds zero or free effects in their place.
+        self.unknown: list[Field] = []
+        if options.is_auto(rank, "rank"):
+            self.unknown.append("rank")
+            rank = 0
+        if options.is_auto(degree_rank, "degree_rank") or (self._mode3 and degree_rank is None):
+            self.unknown.append("degree_rank")
+            degree_rank = None
+        self.form = Form(
+            options.rank_pair(rank, "rank"),
+            None if degree_rank is None else options.rank_pair(degree_rank, "degree_rank"),
+            options.flag(common_connection, "common_connection"),
+            self._mode3,
+        )
+        self.bipartite = options.flag(bipartite, "bipartite")
         self.network = network = build_network(
             endog,
             exog,
-            self.likelihood,
+            family,
             directed=options.flag(directed, "directed", optional=True),
+            bipartite=self.bipartite,
             self_loops=options.flag(self_loops, "self_loops"),
             offset=offset,
             exposure=exposure,
+            trials=trials,
             nodes=nodes,
             layers=layers,
             ordered=options.flag(ordered, "ordered", optional=True),
         )
-        self.endog, self.exog = network.source.y, network.exog
-        self.nodes, self.layers = network.nodes, network.layers
+        self.likelihood, self.family = network.likelihood, network.likelihood.family
+        self.endog, self.exog, self.layers = network.source.y, network.exog, network.layers
+        self.nodes = network.nodes if bipartite else network.nodes[0]
         self.directed, self.ordered = not network.source.symmetric, network.sequence is not None
         self.endog_names = "y"
         self.formula: str | None = None
         #: How many cells had no row in the table, and what they were taken to be.
         self.absent: tuple[int, str] = (0, "missing")
-        options.check_structure(self.degree_rank, bool(self.exog))
-        n_nodes = (len(self.nodes),) * 2
-        options.check_ranks(
-            self.rank, self.degree_rank, len(self.layers), n_nodes, not self.directed
+        options.check_structure(self.form, self.unknown, bool(self.exog))
+        options.check_ranks(self.form, len(self.layers), self.endog.shape[1:], not self.directed)
+
+    @property
+    def rank(self) -> Any:
+        """``(k1, k2)``, or ``"auto"``. The model of the results has the ranks that were chosen."""
+        return "auto" if "rank" in self.unknown else self.form.rank
+
+    @property
+    def degree_rank(self) -> Any:
+        """``(sender, receiver)``, ``None`` or ``"auto"``."""
+        return "auto" if "degree_rank" in self.unknown else self.form.degree_rank
+
+    @property
+    def layout(self) -> Layout:
+        """Which entries are parameters, and what they are called."""
+        return Layout(
+            list(self.exog), self.layers, self.form.rank, not self.directed, self.form.common
         )
 
     @property
     def exog_names(self) -> list[str]:
         """The names of ``params``, where statsmodels' tools look for them."""
-        return list(Layout(list(self.exog), self.layers, self.rank, not self.directed).names)
+        return list(self.layout.names)
 
     @classmethod
     def from_formula(
@@ -149,25 +193,23 @@ class MultilayerLSM:
         duplicates : {"raise", "sum"}
             What to do with several rows for one cell.
         **kwargs
-            The keywords of the constructor. ``offset`` and ``exposure`` are column names or have
-            one value per row; ``nodes`` and ``layers`` are the full sets of labels.
+            The keywords of the constructor. ``offset``, ``exposure`` and ``trials`` are column
+            names or have one value per row; ``nodes`` and ``layers`` are the full sets of labels.
         """
+        keywords = [*inspect.signature(MultilayerLSM).parameters][2:] + ["layer_rank"] * cls._mode3
         for key in kwargs:
-            options.one_of(key, list(inspect.signature(cls).parameters)[2:], "keyword")
+            options.one_of(key, keywords, "keyword")
         options.one_of(absent, (None, "zero", "missing"), "absent")
         options.one_of(duplicates, ("raise", "sum"), "duplicates")
         if not isinstance(data, pd.DataFrame):
             raise TypeError(f"data must be a pandas DataFrame; got {type(data).__name__}")
         if data.empty:
             raise ValueError("the table has no rows")
-        likelihood = likelihood_for(
-            Gaussian() if kwargs.get("family") is None else kwargs["family"]
-        )
         design = evaluate(formula, data, patsy.EvalEnvironment.capture(1))
         shifts = {
             name: _per_row(data, kwargs[name], name)
-            for name in ("offset", "exposure")
-            if kwargs.get(name) is not None
+            for name in ("offset", "exposure", "trials")
+            if not isinstance(kwargs.get(name), Real | None)
         }
         n_regressors = len(design.covariates) + len(shifts)
         placement = Placement(
@@ -176,17 +218,24 @@ class MultilayerLSM:
             nodes=kwargs.get("nodes"),
             layers=kwargs.get("layers"),
             directed=kwargs.get("directed"),
+            bipartite=bool(kwargs.get("bipartite")),
             self_loops=bool(kwargs.get("self_loops")),
             n_arrays=1 + 2 * n_regressors,
+        )
+        likelihood = layer_likelihood(
+            kwargs.get("family"), placement.layers, kwargs.get("trials") is not None
         )
         meaning = placement.meaning_of_absent(absent, design.response, likelihood, n_regressors > 0)
         endog = placement.response(design.response, meaning, duplicates)
         exog = {name: placement.regressor(x, name) for name, x in design.covariates.items()}
-        if "offset" in shifts:
-            kwargs["offset"] = placement.regressor(shifts["offset"], "the offset")
-        if "exposure" in shifts:
-            kwargs["exposure"] = placement.exposure(shifts["exposure"])
-        model = cls(endog, exog, **kwargs | {"nodes": placement.nodes, "layers": placement.layers})
+        for name, values in shifts.items():
+            is_offset = name == "offset"
+            kwargs[name] = (
+                placement.regressor(values, "the offset") if is_offset else placement.total(values)
+            )
+        nodes = placement.nodes if kwargs.get("bipartite") else placement.nodes[0]
+        kwargs.update(nodes=nodes, layers=placement.layers)
+        model = cls(endog, exog, **kwargs)
         model.formula, model.endog_names = formula, design.name
         model.absent = (placement.n_absent, meaning)
         return model
@@ -211,10 +260,12 @@ class MultilayerLSM:
 
         Parameters
         ----------
-        method : {"joint", "fusion"}, optional
+        method : {"joint", "fusion", "published"}, optional
             Fusion if the model has a ``degree_rank``, and the joint likelihood if not.
+            ``"published"`` is the paper's Algorithm 1 with (22) and (23), for replication.
         cov_type : {"pair", "HC0", "nonrobust"}, optional
-            The default, ``"pair"``, clusters by unordered pair across all layers.
+            The default, ``"pair"``, clusters by unordered pair across all layers. The published
+            method's is ``"HC0"``.
         cov_kwds : dict, optional
             ``{"use_correction": False}`` turns off the small-sample correction of ``"pair"``.
         bias_correction : bool
@@ -232,7 +283,7 @@ class MultilayerLSM:
             The Newton decrement over the dispersion at which to stop: 1e-9 by default, and 1e-3
             from a million cells on.
         rng : seed or Generator
-            For the starting values and the sign flips.
+            For the starting values, the sign flips and the pairs that are held out to choose ranks.
         n_jobs : int, optional
             Threads; one for each core by default. The results do not depend on it.
         disp : bool
@@ -240,14 +291,14 @@ class MultilayerLSM:
         """
         from tqdm import tqdm
 
-        method = options.choose_method(method, self.degree_rank)
-        chosen_cov, use_correction = options.choose_covariance(cov_type, cov_kwds)
-        source = replace(self.network.source, n_jobs=options.choose_threads(n_jobs))
+        if "degree_rank" not in self.unknown or self._mode3:
+            options.choose_method(method, self.form, self.likelihood)
+        chosen_cov, use_correction = options.choose_covariance(cov_type, cov_kwds, method)
         tol = options.not_negative(tol, "tol")
         with serial_blas(), tqdm(desc="Newton steps", disable=not disp) as progress:
             stopping = Stopping(
                 options.whole_number(maxiter, "maxiter", 0),
-                options.default_tolerance(source) if tol is None else tol,
+                options.default_tolerance(self.network.source, method) if tol is None else tol,
                 progress.update,
             )
             settings = Settings(
@@ -255,57 +306,82 @@ class MultilayerLSM:
                 options.not_negative(penalty, "penalty"),
                 None if n_starts is None else options.whole_number(n_starts, "n_starts", 1),
                 options.flag(bias_correction, "bias_correction"),
-                int(np.random.default_rng(rng).integers(2**63)),
+                options.seed_from(rng),
             )
-            sample = usable_sample(source, self.likelihood)
-            self._check_sample(sample)
-            precision = options.working_precision(sample)
-            sample = sample._replace(source=replace(sample.source, dtype=precision))
-            start = self._start(start_params, sample)
-            try:
-                estimate = options.estimate(
-                    sample, self.likelihood, self.rank, self.degree_rank, settings, start
+            sample = self.usable_sample(n_jobs)
+            model, choice = self._with_ranks(sample, settings.seed, method)
+            method = options.choose_method(method, model.form, self.likelihood)
+            model._check_sample(sample)
+            start = model._start(start_params)
+            with self.naming_covariates():
+                estimate = options.ESTIMATORS[method](
+                    sample, self.likelihood, model.form, settings, start
                 )
-            except CovariateError as error:
-                names = ", ".join(list(self.exog)[index] for index in error.indices)
-                raise Refusal(error.template.format(names)) from None
             options.check_covariance_holds(estimate.plan, use_correction)
-            results = LSMResults(self, sample, estimate, method, chosen_cov, use_correction)
+            results = LSMResults(
+                model, sample, estimate, method, chosen_cov, use_correction, choice
+            )
         if note := notes.convergence(results):
             warnings.warn(note, ConvergenceWarning, stacklevel=2)
         if note := notes.unestimated(results):
             warnings.warn(note, ValueWarning, stacklevel=2)
         return results
 
-    def _check_sample(self, sample: Sample) -> None:
+    def usable_sample(self, n_jobs: int | None = None) -> Sample:
+        """The cells that enter the likelihood, in the precision in which they are worked on."""
+        source = replace(self.network.source, n_jobs=options.choose_threads(n_jobs))
+        sample = usable_sample(source, self.likelihood, by_layer=not self._mode3)
         if not sample.layers.any():
             raise Refusal(
                 "nothing is left to fit: every sender or receiver has the same extreme response "
                 "(all 0, or all 1) throughout each layer"
             )
-        senders, receivers = (int(live.sum()) for live in sample.nodes)
-        options.check_ranks(
-            self.rank,
-            self.degree_rank,
-            sample.layers.sum(),
-            (senders, receivers),
-            not self.directed,
+        return sample._replace(
+            source=replace(sample.source, dtype=options.working_precision(sample))
         )
-        n_params = count_parameters(sample, self.rank, self.degree_rank)
+
+    @contextmanager
+    def naming_covariates(self) -> Iterator[None]:
+        """Put the names of the covariates into an estimator's complaint about them."""
+        try:
+            yield
+        except CovariateError as error:
+            names = ", ".join(list(self.exog)[index] for index in error.indices)
+            raise Refusal(error.template.format(names)) from None
+
+    def _with_ranks(
+        self, sample: Sample, seed: int, method: str | None
+    ) -> tuple[Self, Choice | None]:
+        """The model with every rank known, and how they were chosen."""
+        if not self.unknown:
+            return self, None
+        with self.naming_covariates():
+            choice = choose_ranks(sample, self.likelihood, self.form, self.unknown, seed)
+        model = copy(self)
+        model.form, model.unknown = (
+            options.fitting_form(choice.form, self.unknown, sample, self.likelihood, method),
+            [],
+        )
+        return model, choice
+
+    def _check_sample(self, sample: Sample) -> None:
+        n_nodes = [int(live.sum()) for live in sample.nodes]
+        options.check_ranks(self.form, sample.layers.sum(), n_nodes, not self.directed)
+        n_params = self.form.count_parameters(sample)
         if n_params >= sample.nobs:
             raise Refusal(
                 f"rank={self.rank} is more than the data allow: the model has {n_params:,} "
                 f"parameters and only {sample.nobs:,} usable cells"
             )
 
-    def _start(self, earlier: LSMResults | None, sample: Sample) -> Structure | None:
+    def _start(self, earlier: LSMResults | None) -> Structure | None:
         if earlier is None:
             return None
         if not isinstance(earlier, LSMResults):
             raise TypeError("start_params must be the results of an earlier fit")
         other = earlier.model
         if not (
-            other.nodes.equals(self.nodes)
+            all(map(pd.Index.equals, other.network.nodes, self.network.nodes))
             and other.layers.equals(self.layers)
             and (other.rank, list(other.exog)) == (self.rank, list(self.exog))
         ):

@@ -1,6 +1,6 @@
 """Which options go together, and which estimator they call for."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from numbers import Integral, Real
 from typing import Any, get_args
 
@@ -11,17 +11,23 @@ from mlnet.engine.source import Source
 from mlnet.engine.sweep import available_cores
 from mlnet.errors import Refusal
 from mlnet.estimators import plan
+from mlnet.estimators.form import Form, Ranks
 from mlnet.estimators.fusion import fit_fusion
+from mlnet.estimators.fusion_limits import sparsity
 from mlnet.estimators.joint import fit_joint
-from mlnet.estimators.search import Settings
+from mlnet.estimators.mode3 import fit_mode3
+from mlnet.estimators.published import fit_published
 from mlnet.estimators.separation import Sample
 from mlnet.families import Likelihood
-from mlnet.inference.estimate import Estimate, Plan
+from mlnet.inference.estimate import Plan
 from mlnet.inference.pair_block import CovType
-from mlnet.predictor.structure import Structure
 
-Ranks = tuple[int, int]
-
+ESTIMATORS = {
+    "joint": fit_joint,
+    "fusion": fit_fusion,
+    "published": fit_published,
+    "mode3": fit_mode3,
+}
 #: From this many cells on, sweeps run in single precision for as long as that is enough.
 LARGE = 1_000_000
 
@@ -60,7 +66,7 @@ def not_negative(value: Any, argument: str) -> float | None:
     return None if value is None else float(value)
 
 
-def rank_pair(value: Any, argument: str, least: int) -> Ranks:
+def rank_pair(value: Any, argument: str, least: int = 0) -> Ranks:
     """``(sender, receiver)`` from one integer or two."""
     pair = tuple(value) if isinstance(value, tuple | list) else (value, value)
     if len(pair) != 2:
@@ -68,27 +74,31 @@ def rank_pair(value: Any, argument: str, least: int) -> Ranks:
     return whole_number(pair[0], argument, least), whole_number(pair[1], argument, least)
 
 
-def check_ranks(
-    rank: Ranks, degree_rank: Ranks | None, n_layers: int, n_nodes: Ranks, symmetric: bool
-) -> None:
+def is_auto(value: Any, argument: str) -> bool:
+    """Whether a rank is left to the data."""
+    return isinstance(value, str) and bool(one_of(value, ["auto"], argument))
+
+
+def check_ranks(form: Form, n_layers: int, n_nodes: Sequence[int], symmetric: bool) -> None:
     """Refuse ranks that no data with this many layers and nodes could identify."""
+    rank, degree_rank = form.rank, form.degree_rank
     for argument, pair in (("rank", rank), ("degree_rank", degree_rank)):
         if symmetric and pair and pair[0] != pair[1]:
             raise ValueError(
                 f"an undirected network has one {argument}, not {pair}; give one number, or pass "
                 "directed=True"
             )
+    if form.common and rank[0] != rank[1]:
+        raise ValueError(f"a common connection matrix has one rank, not {rank}; give one number")
     if max(rank) > n_layers * min(rank):
         raise ValueError(
             f"rank={rank} is impossible with {n_layers} layers: neither side's rank can exceed "
             "the number of layers times the other's"
         )
-    if degree_rank and not any(rank):
-        raise ValueError("rank=0 leaves nothing to fuse; use degree_rank=None")
     if degree_rank and max(degree_rank) > n_layers:
         raise ValueError(f"degree_rank={max(degree_rank)} exceeds the {n_layers} layers")
     for k, extra, count in zip(rank, degree_rank or (0, 0), n_nodes, strict=True):
-        if k and k + extra > count - 2:
+        if k + extra > max(count - 2, 0):
             both = f" with degree_rank={extra}" * bool(extra)
             raise ValueError(
                 f"rank={k}{both} is too large for {count} nodes, which allow {max(count - 2, 0)} "
@@ -96,27 +106,78 @@ def check_ranks(
             )
 
 
-def check_structure(degree_rank: Ranks | None, has_covariates: bool) -> None:
-    """Refuse a model that no estimator fits."""
-    if degree_rank and has_covariates:
-        raise ValueError("covariates need free degree effects; use degree_rank=None")
+def check_layer_rank(layer_rank: int, n_entries: int, n_layers: int) -> None:
+    """Refuse a rank that matrices of this size cannot have across this many layers."""
+    if layer_rank > min(n_entries, n_layers):
+        raise ValueError(
+            f"layer_rank={layer_rank} is impossible for {n_layers} matrices of {n_entries} free "
+            "entries"
+        )
 
 
-def choose_method(method: str | None, degree_rank: Ranks | None) -> str:
-    """The estimator that goes with the degree effects."""
-    fitting = "fusion" if degree_rank else "joint"
-    if one_of(method, (None, "joint", "fusion"), "method") not in (None, fitting):
+def check_structure(form: Form, unknown: Collection[str], has_covariates: bool) -> None:
+    """Refuse a model that no estimator fits. The ``unknown`` ranks are still to be chosen."""
+    restricted = form.degree_rank is not None or "degree_rank" in unknown
+    way_out = "MultilayerLSM with degree_rank=None" if form.mode3 else "degree_rank=None"
+    if restricted and has_covariates:
+        raise ValueError(f"covariates need free degree effects; use {way_out}")
+    if restricted and form.common:
+        raise ValueError(f"common_connection needs free degree effects; use {way_out}")
+    if restricted and "rank" not in unknown and not any(form.rank):
+        raise ValueError(
+            f"rank=0 leaves nothing to {'estimate' if form.mode3 else 'fuse'}; use {way_out}"
+        )
+
+
+def fitting_form(
+    chosen: Form,
+    unknown: Collection[str],
+    sample: Sample,
+    likelihood: Likelihood,
+    method: str | None,
+) -> Form:
+    """The chosen ranks, with free degree effects where fusion could not go on with them."""
+    if chosen.mode3 or chosen.degree_rank is None:
+        return chosen
+    free = chosen._replace(degree_rank=None)
+    if not any(chosen.rank):
+        return free
+    if "degree_rank" in unknown and method in (None, "joint"):
+        return free if method or sparsity(sample, likelihood, chosen) else chosen
+    return chosen
+
+
+def choose_method(method: str | None, form: Form, likelihood: Likelihood) -> str:
+    """The estimator that goes with the class and the degree effects."""
+    one_of(method, (None, *ESTIMATORS), "method")
+    if form.mode3 != (method == "mode3") and method is not None:
+        raise ValueError(
+            f"method={method!r} belongs to {'MultilayerLSM' if form.mode3 else 'Mode3LSM'}"
+        )
+    if form.mode3:
+        return "mode3"
+    if form.degree_rank is None and method not in (None, "joint"):
+        raise ValueError(
+            f"method={method!r} needs a degree_rank; give the model one, or use method='joint'"
+        )
+    if form.degree_rank is not None and method == "joint":
         raise ValueError(
             "method='joint' needs free degree effects; use degree_rank=None, or method='fusion'"
-            if degree_rank
-            else "method='fusion' needs a degree_rank; give the model one, or use method='joint'"
         )
-    return fitting
+    if method == "published" and not likelihood.canonical:
+        raise ValueError(
+            "method='published' keeps to the paper's canonical links: Gaussian, Poisson and logit; "
+            "use method='fusion'"
+        )
+    return method or ("joint" if form.degree_rank is None else "fusion")
 
 
-def choose_covariance(cov_type: str | None, cov_kwds: Any) -> tuple[CovType, bool]:
+def choose_covariance(
+    cov_type: str | None, cov_kwds: Any, method: str | None
+) -> tuple[CovType, bool]:
     """The covariance type, and whether it takes the small-sample correction."""
-    chosen = one_of("pair" if cov_type is None else cov_type, get_args(CovType), "cov_type")
+    default = "HC0" if method == "published" else "pair"
+    chosen = one_of(default if cov_type is None else cov_type, get_args(CovType), "cov_type")
     options = dict(cov_kwds or {})
     if options and chosen != "pair":
         raise ValueError(f"cov_type={chosen!r} takes no cov_kwds")
@@ -127,7 +188,7 @@ def choose_covariance(cov_type: str | None, cov_kwds: Any) -> tuple[CovType, boo
 
 def check_covariance_holds(record: Plan, use_correction: bool) -> None:
     """Refuse the default covariance where only its exact form would hold, and that is too big."""
-    if use_correction and record.influence == "blockwise" and plan.is_dominated(record.diagnostics):
+    if use_correction and record.dominated:
         raise Refusal(
             "a few heavy pairs that persist across layers carry this fit, and only the joint "
             "likelihood's exact covariance gives valid intervals then; it needs degree_rank=None "
@@ -142,9 +203,17 @@ def choose_threads(n_jobs: int | None) -> int:
     return available_cores() if n_jobs in (None, -1) else whole_number(n_jobs, "n_jobs", 1)
 
 
-def default_tolerance(source: Source) -> float:
+def seed_from(rng: Any) -> int:
+    """The one integer from which all random steps of a fit take their own streams."""
+    return int(np.random.default_rng(rng).integers(2**63))
+
+
+def default_tolerance(source: Source, method: str | None) -> float:
     """On large data the decrement is spread over so many parameters that each holds almost none."""
-    return 1e-3 if source.y.size >= LARGE else 1e-9
+    if source.y.size >= LARGE:
+        return 1e-3
+    # No later solve takes the published estimator the rest of the way.
+    return 1e-13 if method == "published" else 1e-9
 
 
 def working_precision(sample: Sample) -> type[np.floating[Any]]:
@@ -154,17 +223,3 @@ def working_precision(sample: Sample) -> type[np.floating[Any]]:
     sizes = [means.max(), *source.covariate_sizes]
     fits = all(1e-8 < size < 1e8 for size in sizes)
     return np.float32 if source.y.size >= LARGE and fits else np.float64
-
-
-def estimate(
-    sample: Sample,
-    likelihood: Likelihood,
-    rank: Ranks,
-    degree_rank: Ranks | None,
-    settings: Settings,
-    start: Structure | None,
-) -> Estimate:
-    """Run the estimator that goes with the degree effects."""
-    if degree_rank is None:
-        return fit_joint(sample, likelihood, rank, settings, start)
-    return fit_fusion(sample, likelihood, rank, degree_rank, settings, start)

@@ -18,22 +18,29 @@ DAMPING_STEP = 4.0
 
 
 def solve(
-    point: Point, target: Array, *, damping: float = 0.0, relative: float, absolute: float = 0.0
+    point: Point,
+    target: Array,
+    *,
+    damping: float = 0.0,
+    relative: float,
+    absolute: float = 0.0,
+    expected: bool = False,
 ) -> tuple[Array, float]:
     """Solve with the Hessian, less the share ``damping`` of the residuals' part of it.
 
     A damping of one leaves the Gauss-Newton part. It is raised until the matrix is definite, and
-    returned with the solution. The tolerances are for the squared residual.
+    returned with the solution. The tolerances are for the squared residual. ``expected`` keeps
+    each cell's information at its mean.
     """
     blocks = point.blocks
     enough = max(absolute, relative * float(target @ blocks.solve(target)))
-    if not point.factors.left.size:
+    if not point.factors.left.size and point.problem.likelihood.canonical:
         damping = 1.0
     while True:
         if isinstance(blocks, UnfoldingBlocks):
             value, definite = _solve_profiled(point, blocks, target, 1 - damping, enough)
         else:
-            multiply = partial(product, point, share=1 - damping)
+            multiply = partial(product, point, share=1 - damping, expected=expected)
             value, definite = conjugate_gradients(multiply, blocks.solve, target, enough)
         if definite or damping == 1:
             return value, damping
@@ -48,14 +55,14 @@ def less_damping(damping: float) -> float:
     return damping / DAMPING_STEP if damping > LEAST_DAMPING else 0.0
 
 
-def product(point: Point, direction: Array, share: float) -> Array:
+def product(point: Point, direction: Array, share: float, expected: bool = False) -> Array:
     """The Hessian times a direction; ``share`` is how much of the residuals' part counts."""
-    source, predictor, ridge = point.problem.source, point.problem.predictor, point.problem.ridge
+    source, predictor, ridge = point.problem.source, point.problem.predictor, point.problem.ridges
     at, step = point.factors, predictor.push(point.params, direction)
     tangent = at.tangent(step).astype(source.dtype)
 
     def kernel(cells: Cells) -> Terms:
-        score, weight = point.residuals(cells)
+        score, weight = point.curvatures(cells, 0 if expected else share)
         change = on_cells(tangent, step.coef, cells)
         change *= weight
         return [change, score][: 1 + bool(share)], [np.vdot(change, x) for x in cells.covariates]
@@ -66,7 +73,7 @@ def product(point: Point, direction: Array, share: float) -> Array:
     if share:
         image.left[:] -= share * sums[1].rows
         image.right[:] -= share * sums[1].columns
-    if ridge:
+    if point.problem.ridge:
         sides, steps = (at.left, at.right), (step.left, step.right)
         for own, other in ((0, 1), (1, 0)):
             across = _ridge_across(sides[own], sides[other], steps[other], share)
@@ -105,9 +112,11 @@ def _across(point: Point, side: int, step: Array, share: float) -> Array:
     image, *curvature = (sums[1 - side] for sums in margins(source, kernel, probes)[0])
     if share:
         image[:, :width] -= share * curvature[0]
-    if ridge := point.problem.ridge:
+    if point.problem.ridge:
         moved, other = point.factors[side], point.factors[1 - side]
-        image[:, :width] += ridge * _ridge_across(other, moved, step[:, :width], share)
+        image[:, :width] += point.problem.ridges * _ridge_across(
+            other, moved, step[:, :width], share
+        )
     return image
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mlnet._typing import Array
+from mlnet.errors import Refusal
 from mlnet.optimize.hessian import less_damping, more_damping, solve
 from mlnet.optimize.point import Point, Problem
 
@@ -43,11 +44,7 @@ class Maximum(NamedTuple):
 
 def maximize(problem: Problem, start: Array, stopping: Stopping, bound: float = np.inf) -> Maximum:
     """Maximise the penalised likelihood, giving up once the interaction exceeds ``bound``."""
-    point = Point(problem, problem.predictor.retract(start))
-    if not point.finite:
-        raise ValueError(
-            "the likelihood overflows at the starting values; check the scale of the offset"
-        )
+    point = _first_point(problem, problem.predictor.retract(start))
     damping, amplification, iteration = 1.0, 1.0, 0
     previous = 0.0
     while True:
@@ -94,10 +91,25 @@ def maximize(problem: Problem, start: Array, stopping: Stopping, bound: float = 
             damping = used
 
 
+def _first_point(problem: Problem, params: Array) -> Point:
+    """Move a start that has left the domain of the link towards each layer's mean."""
+    interior = problem.likelihood.interior
+    for _ in range(MOST_HALVINGS):
+        if (point := Point(problem, params)).finite:
+            return point
+        if interior is None:
+            break
+        params = (params + problem.predictor.flattened(params, interior[:, 0])) / 2
+    raise Refusal(
+        "the likelihood is not finite at the starting values; check the scale of the offset, and "
+        "that the link can give the means of these data"
+    )
+
+
 def has_escaped(point: Point, bound: float) -> bool:
     """Whether the interaction has outgrown the bound, or the parameters have collapsed."""
     collapsed = point.problem.predictor.has_collapsed(point.params)
-    return collapsed or point.factors.largest_interaction() > bound
+    return collapsed or point.largest_interaction() > bound
 
 
 def _eta_size(point: Point) -> float:
@@ -106,7 +118,8 @@ def _eta_size(point: Point) -> float:
     terms = np.mean(factors.left**2, axis=(0, 2)) @ np.mean(factors.right**2, axis=(0, 2))
     terms += np.mean(factors.row**2) + np.mean(factors.column**2)
     terms += np.sum((factors.coef * source.covariate_sizes) ** 2) + source.offset_size**2
-    return float(np.sqrt(terms + (not point.problem.likelihood.has_scale)))
+    likelihood = point.problem.likelihood
+    return float(np.sqrt(terms + (not likelihood.linear) * np.min(likelihood.unit) ** 2))
 
 
 def _rounding_floor(point: Point) -> float:
@@ -118,9 +131,11 @@ def _rounding_floor(point: Point) -> float:
 def _shorten(point: Point, step: Array) -> Array:
     """Rein in single parameters, so that one sparse node does not slow all the others."""
     problem = point.problem
-    if problem.likelihood.has_scale:
+    if problem.likelihood.linear:
         return step
-    moves = np.abs(step) * problem.predictor.reach(point.params, problem.source.covariate_sizes)
+    moves = np.abs(step) * problem.predictor.reach(
+        point.params, problem.source.covariate_sizes, problem.units
+    )
     if moves.max() <= LONGEST_MOVE:
         return step
     clipped = step * (LONGEST_MOVE / np.maximum(moves, LONGEST_MOVE))

@@ -1,8 +1,8 @@
 """The penalised likelihood and its derivatives at one value of the parameters."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -38,22 +38,55 @@ class Surface:
             eta += offset
         return cells.blank(eta)
 
+    def on(self, cells: Cells) -> Likelihood:
+        """The likelihood of a tile's layers."""
+        return self.likelihood.select(cells.tile.layers)
+
     def residuals(self, cells: Cells) -> tuple[Array, Array]:
         """The score and the information of each cell."""
-        score, weight = self.likelihood.derivatives(cells.y, self.eta(cells))
+        score, weight = self.unweighted(cells)
         return cells.weigh(score), cells.weigh(weight)
 
-    def total(self, term: Callable[[Array, Array], Array]) -> float:
-        """The weighted sum over cells of a function of the response and the predictor."""
+    def unweighted(self, cells: Cells) -> tuple[Array, Array]:
+        """`residuals`, finite but not yet blanked in the cells that do not count."""
+        score, weight = self.on(cells).derivatives(cells.y, self.eta(cells))
+        if (trials := cells.trials) is not None:
+            score *= trials
+            weight *= trials
+        return self._finite(score, cells), self._finite(weight, cells)
 
-        def kernel(cells: Cells) -> float:
-            return float(cells.weigh(term(cells.y, self.eta(cells))).sum())
+    def bend(self, cells: Cells) -> Any:
+        """`Likelihood.bend` on a tile."""
+        return self._finite(self.on(cells).bend(self.eta(cells)), cells)
 
-        return sum(part for _, part in sweep(self.source, kernel))
+    def score_slope(self, cells: Cells) -> Any:
+        """`Likelihood.score_slope` on a tile."""
+        return self._finite(self.on(cells).score_slope(self.eta(cells)), cells)
+
+    def _finite(self, values: Any, cells: Cells) -> Any:
+        # Cells that do not count have an eta of zero, which some links cannot take.
+        return values if self.likelihood.interior is None else np.where(cells.observed(), values, 0)
+
+    def counted(self, values: Array, cells: Cells) -> Array:
+        """Weigh a function of single trials, whatever it gives in the cells that do not count."""
+        trials = cells.trials
+        return cells.weigh(
+            np.where(cells.observed(), values if trials is None else values * trials, 0)
+        )
+
+    def terms(self, method: str, cells: Cells) -> Array:
+        """The likelihood's ``"loss"`` or ``"deviance"`` in each cell of a tile."""
+        return self.counted(getattr(self.on(cells), method)(cells.y, self.eta(cells)), cells)
+
+    def total(self, method: str) -> float:
+        """The sum of `terms` over all cells."""
+        return sum(
+            part for _, part in sweep(self.source, lambda c: float(self.terms(method, c).sum()))
+        )
 
     def select(self, layers: Array) -> "Surface":
-        source = self.source.select(layers)
-        return Surface(source, self.likelihood, self.thin.select(layers), self.coef)
+        source, likelihood = self.source.select(layers), self.likelihood.select(layers)
+        return Surface(source, likelihood, self.thin.select(layers), self.coef)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +101,16 @@ class Problem:
     predictor: Predictor
     ridge: float = 0.0
     dispersion: float = np.inf
+
+    @property
+    def units(self) -> Array:
+        """``(T or 1, 1, 1)``: the unit of each layer's predictor."""
+        return np.reshape(self.likelihood.unit, (-1, 1, 1))
+
+    @property
+    def ridges(self) -> Array:
+        """The ridge in those units."""
+        return self.ridge / self.units**2
 
 
 class Point:
@@ -109,6 +152,11 @@ class Point:
             self.factor_score = self._plus_ridge_score(Factors.from_margins(scores, coef_score))
             self.score = predictor.pull(params, self.factor_score) - predictor.restraint(params)[1]
 
+    @property
+    def layer_weights(self) -> Array:
+        """``(T, 1, 1)``: the information of each layer's cells, summed."""
+        return self._weights.rows[:, -1:].sum(axis=2, keepdims=True)
+
     def _evaluate(self, cells: Cells) -> Terms:
         score, weight = self.surface.residuals(cells)
         if self._caching:
@@ -123,9 +171,10 @@ class Point:
     def loss(self) -> float:
         """What is minimised. It takes a sweep of its own, as most steps can do without it."""
         problem = self.problem
-        energy = np.sum(gram(self.factors.left) * gram(self.factors.right))
-        penalty = problem.ridge * energy / 2 + problem.predictor.restraint(self.params)[0]
-        return self.surface.total(problem.likelihood.loss) + float(penalty)
+        energy = np.sum(problem.ridges * gram(self.factors.left) * gram(self.factors.right))
+        return self.surface.total("loss") + float(
+            energy / 2 + problem.predictor.restraint(self.params)[0]
+        )
 
     def residuals(self, cells: Cells) -> tuple[Array, Array]:
         """The score and information of each cell of a by-layer tile. Callers only read them."""
@@ -147,9 +196,17 @@ class Point:
         total, count = margins(self.problem.source, kernel)[1]
         return float(total / count)
 
-    def weight_slope(self, cells: Cells) -> Array | float:
-        """The derivative of the log of each cell's information."""
-        return self.problem.likelihood.weight_slope(self.surface.eta(cells))
+    def curvatures(self, cells: Cells, share: float) -> tuple[Array, Array]:
+        """`residuals`, with the information moved this share of the way to the observed one."""
+        score, weight = self.residuals(cells)
+        if share and not self.problem.likelihood.canonical:
+            weight = weight - share * self.surface.score_slope(cells) * score
+        return score, weight
+
+    def largest_interaction(self, params: Array | None = None) -> float:
+        """That of these parameters, or of others, in the unit of the link."""
+        factors = self.factors if params is None else self.problem.predictor.factors(params)
+        return factors.largest_interaction(self.problem.likelihood.unit)
 
     def release(self) -> None:
         """Give up the cached cells."""
@@ -158,9 +215,9 @@ class Point:
     @cached_property
     def information(self) -> Information:
         rows, columns = map(unpack, self._weights)
-        if ridge := self.problem.ridge:
-            rows[:, :-1, :-1] += ridge * gram(self.factors.right)[..., None]
-            columns[:, :-1, :-1] += ridge * gram(self.factors.left)[..., None]
+        if self.problem.ridge:
+            rows[:, :-1, :-1] += (self.problem.ridges * gram(self.factors.right))[..., None]
+            columns[:, :-1, :-1] += (self.problem.ridges * gram(self.factors.left))[..., None]
         coef_rows = np.array([sums.rows[:, 0] for sums in self._coef_rows])
         shape = (len(coef_rows), *self.factors.row.shape)
         return Information(rows, columns, self._coef_information, coef_rows.reshape(shape))
@@ -180,9 +237,9 @@ class Point:
         return self.problem.predictor.pull(self.params, self._plus_ridge_score(nothing))
 
     def _plus_ridge_score(self, score: Factors) -> Factors:
-        if not (ridge := self.problem.ridge):
+        if not self.problem.ridge:
             return score
-        left, right = self.factors.left, self.factors.right
+        left, right, ridge = self.factors.left, self.factors.right, self.problem.ridges
         return score._replace(
             left=score.left - ridge * gram(right) @ left,
             right=score.right - ridge * gram(left) @ right,

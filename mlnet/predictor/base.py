@@ -39,6 +39,9 @@ class BlockInverse(Protocol):
 class Predictor(ABC):
     """A smooth map from one flat parameter vector to `Factors`."""
 
+    #: Whether the product of the factors has to carry the size of the nodes, too.
+    holds_sizes: bool = False
+
     def __init__(self, shapes: Sequence[tuple[int, ...]]) -> None:
         self._shapes = shapes
         self._edges = np.cumsum([0, *map(prod, shapes)]).tolist()
@@ -78,8 +81,12 @@ class Predictor(ABC):
         """The same predictor with centred, orthonormal positions."""
 
     @abstractmethod
-    def reach(self, params: Array, covariate_sizes: Array) -> Array:
-        """About how far a unit of each parameter moves the cells that it touches."""
+    def reach(self, params: Array, covariate_sizes: Array, unit: Array) -> Array:
+        """About how far each parameter moves its cells, in the ``(T or 1, 1, 1)`` unit of eta."""
+
+    def flattened(self, params: Array, levels: Array) -> Array:
+        """Parameters with the same positions and the ``(T, 1)`` levels as their predictor."""
+        return params
 
     def has_collapsed(self, params: Array) -> bool:
         """Whether the parameters have left the region in which they mean anything."""

@@ -5,6 +5,7 @@ operation instead of ``n`` calls to LAPACK.
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -55,9 +56,9 @@ def stack(*parts: Array) -> Array:
     return joined
 
 
-def with_ones(thin: Array) -> Array:
-    """Append the constant to ``(..., d, n)``."""
-    return stack(thin, np.ones((1, thin.shape[-1]), thin.dtype))
+def with_ones(thin: Array, present: bool = True) -> Array:
+    """Append the constant to ``(..., d, n)``; if it is not ``present``, zeros keep its place."""
+    return stack(thin, np.full((1, thin.shape[-1]), present, thin.dtype))
 
 
 def squares(thin: Array) -> Array:
@@ -93,25 +94,48 @@ def matrix_power(matrix: Array, power: float) -> Array:
     return matrix_function(matrix, lambda values: np.maximum(values, floor) ** power)
 
 
+class Gauge(NamedTuple):
+    """The changes of one side's ``k`` position rows that other parameters can undo.
+
+    Attributes
+    ----------
+    basis : (b, n)
+    idle : (k, b) bool
+        Which rows of the basis may be added to each row of the positions.
+    """
+
+    basis: Array
+    idle: Array
+
+    @classmethod
+    def affine(cls, positions: Array, live: Array, centred: bool = True) -> "Gauge":
+        """Any linear map of the positions and, if they are ``centred``, any shift."""
+        basis = stack(positions, centred * live[None].astype(float))
+        return cls(
+            basis, np.outer(np.ones(len(positions), bool), [True] * len(positions) + [centred])
+        )
+
+
 class PositionBlocks:
     """Solves with each node's information about its own position.
 
-    Moving all positions by one affine map changes nothing that other parameters cannot undo,
+    Moving all positions by some linear maps changes nothing that other parameters cannot undo,
     so those directions are projected out.
 
     Parameters
     ----------
     information : (k, k, n)
-    basis : (k + 1, n)
-        The positions and the constant.
+    gauge
+        Those maps.
     """
 
-    def __init__(self, information: Array, basis: Array) -> None:
+    def __init__(self, information: Array, gauge: Gauge) -> None:
         self.information, self.inverse = information, invert(information)
-        self._basis = basis
-        size = len(information) * len(basis)
+        self._basis = basis = gauge.basis
+        free = gauge.idle.ravel()
         affine = np.tensordot(information, basis[:, None] * basis, axes=(2, 2))
-        self._affine = invert_stack(affine.transpose(0, 2, 1, 3).reshape(1, size, size))[0]
+        affine = affine.transpose(0, 2, 1, 3).reshape(1, len(free), len(free))
+        self._affine = invert_stack(affine * np.outer(free, free))[0]
 
     def solve(self, score: Array) -> Array:
         along = score @ self._basis.T

@@ -72,8 +72,8 @@ class DegreeEffects(Predictor):
     def retract(self, params: Array) -> Array:
         return params
 
-    def reach(self, params: Array, covariate_sizes: Array) -> Array:
-        return np.ones_like(params)
+    def reach(self, params: Array, covariate_sizes: Array, unit: Array) -> Array:
+        return self.join([np.ones_like(side) / unit[:, 0] for side in self.split(params)])
 
 
 class EffectBlocks:

@@ -49,10 +49,10 @@ class Factors(NamedTuple):
         left, right = stack(direction.left, self.left), stack(self.right, direction.right)
         return with_effects(left, right, direction.row, direction.column)
 
-    def largest_interaction(self) -> float:
+    def largest_interaction(self, unit: Array | float = 1.0) -> float:
         """The largest root mean square of ``left' right`` over any one row or column."""
         squares = [
-            np.sum(own * (gram(other) @ own), axis=1).max() / other.shape[-1]
+            np.sum(own * (gram(other) / unit**2 @ own), axis=1).max() / other.shape[-1]
             for own, other in ((self.left, self.right), (self.right, self.left))
         ]
         return float(np.sqrt(max(squares)))

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from mlnet._typing import Array
-from mlnet.predictor.blocks import matrix_power
-from mlnet.predictor.factors import Factors
+from mlnet.predictor.blocks import matrix_function, matrix_power, stack, with_ones
+from mlnet.predictor.factors import Factors, gram
 
 
 class Structure(NamedTuple):
@@ -35,6 +35,13 @@ class Structure(NamedTuple):
     @property
     def effects(self) -> tuple[Array, Array]:
         return self.sender_effects, self.receiver_effects
+
+    @property
+    def interaction_only(self) -> "Structure":
+        """The same with effects of zero."""
+        return self._replace(
+            sender_effects=0 * self.sender_effects, receiver_effects=0 * self.receiver_effects
+        )
 
     @property
     def factors(self) -> Factors:
@@ -67,11 +74,11 @@ class Structure(NamedTuple):
             connection=sender @ self.connection @ receiver.T,
         )
 
-    def standardized(self, senders: Array, receivers: Array) -> "Structure":
-        """The same predictor with positions centred and orthonormal over the marked nodes."""
+    def standardized(self, senders: Array, receivers: Array, centred: bool = True) -> "Structure":
+        """The same predictor with positions orthonormal, and centred, over the marked nodes."""
         structure = self
         for live in (senders, receivers):
-            positions, mean, root = standardize(structure.sender, live)
+            positions, mean, root = standardize(structure.sender, live, centred)
             moved = mean @ structure.connection @ structure.receiver
             structure = structure._replace(
                 sender=positions,
@@ -80,14 +87,45 @@ class Structure(NamedTuple):
             ).transposed
         return structure
 
+    def without_effects(self, senders: Array, receivers: Array) -> "Structure":
+        """The nearest structure of this rank whose interaction stands in for the effects too."""
+        left, right = (
+            side * live for side, live in zip(self.factors.thin, (senders, receivers), strict=True)
+        )
 
-def standardize(positions: Array, live: Array) -> tuple[Array, Array, Array]:
+        def leading(own: Array, other: Array, count: int, live: Array) -> Array:
+            weighted = matrix_function(gram(other), lambda v: np.sqrt(v.clip(0))) @ own
+            rows = np.linalg.svd(weighted.reshape(-1, len(live)), full_matrices=False)[2]
+            return rows[:count] * np.sqrt(live.sum())
+
+        sender = leading(left, right, len(self.sender), senders)
+        receiver = leading(right, left, len(self.receiver), receivers)
+        connection = gram(sender, left) @ gram(right, receiver) / (senders.sum() * receivers.sum())
+        return self.interaction_only._replace(
+            sender=sender, receiver=receiver, connection=connection
+        )
+
+
+def standardize(positions: Array, live: Array, centred: bool = True) -> tuple[Array, Array, Array]:
     """Write ``positions = mean + root @ standard`` on the live nodes; return all three."""
     count = live.sum()
-    mean = positions @ live / count
-    centred = (positions - mean[:, None]) * live
-    covariance = centred @ centred.T / count
-    return matrix_power(covariance, -0.5) @ centred, mean, matrix_power(covariance, 0.5)
+    mean = centred * positions @ live / count
+    rest = (positions - mean[:, None]) * live
+    covariance = rest @ rest.T / count
+    return matrix_power(covariance, -0.5) @ rest, mean, matrix_power(covariance, 0.5)
+
+
+def effect_loadings(effects: Array, positions: Array, live: Array, count: int) -> Array:
+    """``(count, n)``: the leading patterns in ``(T, n)`` effects, beyond a level and the positions.
+
+    The positions are standardised, and so is the result.
+    """
+    basis = with_ones(positions) * live
+    rest = effects * live - effects @ basis.T @ basis / live.sum()
+    leading = np.linalg.svd(rest, full_matrices=False)[2][:count]
+    # Where the effects vary in fewer ways, the spare singular vectors point anywhere.
+    orthogonal = np.linalg.qr(stack(basis, leading * live).T)[0].T[len(basis) :]
+    return orthogonal * live * np.sqrt(live.sum())
 
 
 def leading_directions(columns: Array, count: int) -> Array:

@@ -1,13 +1,35 @@
 """The full model: shared positions, a matrix per layer, free degree effects and covariates."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from mlnet._typing import Array
 from mlnet.engine.sweep import Sides
 from mlnet.predictor.base import Information, Predictor
-from mlnet.predictor.blocks import PositionBlocks, invert_stack, reciprocal, stack
+from mlnet.predictor.blocks import Gauge, invert_stack, reciprocal
 from mlnet.predictor.factors import Factors
+from mlnet.predictor.node_blocks import NodeBlocks, PositionedBlocks
 from mlnet.predictor.structure import Structure, side_by_side
+
+
+class Pattern(NamedTuple):
+    """Which parts of a `Tucker` predictor's `Structure` are parameters.
+
+    Attributes
+    ----------
+    entries
+        Each layer's own, as positions in its flattened matrix.
+    gauges
+        One for each side; the leading rows of its positions, as many as the gauge has, are free.
+    """
+
+    entries: Array
+    gauges: tuple[Gauge, Gauge]
+
+    @property
+    def movable(self) -> tuple[int, int]:
+        return len(self.gauges[0].idle), len(self.gauges[1].idle)
 
 
 class Tucker(Predictor):
@@ -17,18 +39,49 @@ class Tucker(Predictor):
     ----------
     like
         Any structure of the right shape.
-    senders, receivers : (n,) bool
-        The nodes that have usable cells.
+    nodes : (n,) bool each
+        The senders and the receivers that have usable cells.
     symmetric
         Keep the two sides equal, for an undirected network.
+    common
+        Keep the matrices equal. The positions can then stand in for any change in them.
     """
 
-    def __init__(self, like: Structure, senders: Array, receivers: Array, symmetric: bool) -> None:
+    #: Whether each node has its own effect in each layer, and whether positions are centred.
+    free_effects = centred = True
+
+    def __init__(
+        self, like: Structure, nodes: Sides, symmetric: bool, common: bool = False
+    ) -> None:
         super().__init__([part.shape for part in like])
-        self.senders, self.receivers, self.symmetric = senders, receivers, symmetric
+        self.nodes, self.symmetric, self.common = nodes, symmetric, common
+
+    def packed(self, structure: Structure) -> Array:
+        """The parameters that come nearest to a structure of this rank."""
+        if self.common:
+            mean = structure.connection.mean(axis=0)
+            structure = structure._replace(
+                connection=np.broadcast_to(mean, structure.connection.shape)
+            )
+        return self.join(structure)
 
     def structure(self, params: Array) -> Structure:
+        """The parts of the parameters, or of a direction in them."""
         return Structure(*self.split(params))
+
+    def plain(self, params: Array) -> Structure:
+        """The same predictor as positions, matrices and an effect for each node in each layer."""
+        return self.structure(params)
+
+    def interaction(self, params: Array) -> Structure:
+        """Only the positions, matrices and coefficients of `plain`, which are linear in these."""
+        return self.structure(params)
+
+    def pattern(self, at: Structure) -> Pattern:
+        sender, receiver = map(Gauge.affine, at.positions, self.nodes)
+        if self.common:
+            sender.idle[:, :-1] = False
+        return Pattern(np.arange(0 if self.common else at.connection[0].size), (sender, receiver))
 
     def tie(self, structure: Structure) -> Structure:
         return structure.symmetrized() if self.symmetric else structure
@@ -37,102 +90,75 @@ class Tucker(Predictor):
         return self.structure(params).factors
 
     def push(self, params: Array, direction: Array) -> Factors:
-        at, step = self.structure(params), self.structure(direction)
-        left = step.connection.swapaxes(1, 2) @ at.sender
-        left += at.connection.swapaxes(1, 2) @ step.sender
-        return Factors(
-            left, step.receiver[None], step.sender_effects, step.receiver_effects, step.coef
-        )
+        return push_structure(self.structure(params), self.structure(direction))
 
     def pull(self, params: Array, score: Factors) -> Array:
-        sender, connection = _through_left(self.structure(params), score.left)
-        receiver = score.right.sum(axis=0)
-        return self.join([sender, receiver, connection, score.row, score.column, score.coef])
+        return self.join(pull_structure(self.structure(params), score))
 
     def curvature(self, direction: Array, score: Factors) -> Array:
         result = np.zeros_like(direction)
-        parts = self.structure(result)
-        parts.sender[:], parts.connection[:] = _through_left(self.structure(direction), score.left)
+        parts, pulled = self.structure(result), self.structure(self.pull(direction, score))
+        parts.sender[:], parts.connection[:] = pulled.sender, pulled.connection
         return result
 
-    def block_inverse(self, params: Array, information: Information) -> "TuckerBlocks":
+    def block_inverse(self, params: Array, information: Information) -> PositionedBlocks:
         return TuckerBlocks(self, self.structure(params), information)
 
     def retract(self, params: Array) -> Array:
-        structure = self.structure(params).standardized(self.senders, self.receivers)
-        return self.join(self.tie(structure))
+        return self.join(self.tie(self.structure(params).standardized(*self.nodes)))
 
-    def reach(self, params: Array, covariate_sizes: Array) -> Array:
-        at = self.structure(params)
-        result = np.ones_like(params)
+    def reach(self, params: Array, covariate_sizes: Array, unit: Array) -> Array:
+        result = np.empty_like(params)
         parts = self.structure(result)
-        energy = np.mean(at.connection**2, axis=0)
+        energy = np.mean((self.interacting(params) / unit) ** 2, axis=0)
         parts.sender[:] = np.sqrt(energy.sum(axis=1))[:, None]
         parts.receiver[:] = np.sqrt(energy.sum(axis=0))[:, None]
-        parts.coef[:] = covariate_sizes
+        parts.connection[:] = 1 / unit
+        parts.sender_effects[:] = parts.receiver_effects[:] = 1 / unit[:, 0]
+        parts.coef[:] = covariate_sizes / np.max(unit)
+        return result
+
+    def interacting(self, params: Array) -> Array:
+        """The matrices that stand between the two sides' positions in `factors`."""
+        return self.structure(params).connection
+
+    def flattened(self, params: Array, levels: Array) -> Array:
+        at, result = self.structure(params), np.zeros_like(params)
+        parts = self.structure(result)
+        parts.sender[:], parts.receiver[:] = at.positions
+        parts.sender_effects[:] = parts.receiver_effects[:] = levels / 2
         return result
 
 
-def _through_left(at: Structure, score: Array) -> tuple[Array, Array]:
-    sender = side_by_side(at.connection) @ score.reshape(-1, score.shape[-1])
-    return sender, at.sender @ score.swapaxes(1, 2)
+def push_structure(at: Structure, step: Structure) -> Factors:
+    """The derivative of `Structure.factors` along a step."""
+    left = step.connection.swapaxes(1, 2) @ at.sender
+    left += at.connection.swapaxes(1, 2) @ step.sender
+    return Factors(left, step.receiver[None], step.sender_effects, step.receiver_effects, step.coef)
 
 
-class NodeBlocks:
-    """One side's nodes: each one's position together with its degree effect in every layer.
-
-    Parameters
-    ----------
-    information : (T, width + 1, width + 1, n)
-    chain : (T or 1, k, width)
-        Takes a position to the node's factor in each layer.
-    basis : (k + 1, n)
-    """
-
-    def __init__(self, information: Array, chain: Array, basis: Array) -> None:
-        self.chain = np.broadcast_to(chain, (len(information), *chain.shape[1:]))
-        self.weight = information[:, -1, -1]
-        self.effect_variance = reciprocal(self.weight)
-        self.mean = information[:, :-1, -1] * self.effect_variance[:, None]
-        within = information[:, :-1, :-1] - self.mean[:, :, None] * information[:, None, -1, :-1]
-        self._outer_chain = np.einsum("tac,tbd->abtcd", self.chain, self.chain)
-        self.positions = PositionBlocks(np.tensordot(self._outer_chain, within, 3), basis)
-        self.centre = self.chain @ self.mean
-
-    def solve(self, position_score: Array, effect_score: Array) -> tuple[Array, Array]:
-        partial = position_score - np.einsum("tan,tn->an", self.centre, effect_score)
-        step = self.positions.solve(partial)
-        return step, effect_score * self.effect_variance - np.einsum(
-            "tan,an->tn", self.centre, step
-        )
-
-    def factor_variance(self, with_effects: bool = True) -> Array:
-        n_layers, width, n_nodes = self.mean.shape
-        variance = np.empty((n_layers, width + 1, width + 1, n_nodes))
-        inner = np.tensordot(self._outer_chain, self.positions.inverse, axes=((0, 1), (0, 1)))
-        cross = -np.einsum("tcdn,tdn->tcn", inner, self.mean)
-        variance[:, :-1, :-1] = inner
-        variance[:, :-1, -1] = variance[:, -1, :-1] = cross
-        variance[:, -1, -1] = with_effects * self.effect_variance - np.sum(
-            cross * self.mean, axis=1
-        )
-        return variance
+def pull_structure(at: Structure, score: Factors) -> Structure:
+    """The transpose of `push_structure`."""
+    sender = side_by_side(at.connection) @ score.left.reshape(-1, score.left.shape[-1])
+    connection = at.sender @ score.left.swapaxes(1, 2)
+    return Structure(
+        sender, score.right.sum(axis=0), connection, score.row, score.column, score.coef
+    )
 
 
-class TuckerBlocks:
+class TuckerBlocks(PositionedBlocks):
     """The sum of the inverses for the senders, the receivers, each layer and the covariates."""
 
     def __init__(self, predictor: Tucker, at: Structure, information: Information) -> None:
         self._predictor, self._at = predictor, at
-        self._basis = stack(at.sender, predictor.senders[None].astype(float))
-        receiver_basis = stack(at.receiver, predictor.receivers[None].astype(float))
-        self.senders = NodeBlocks(information.rows, at.connection, self._basis)
-        self.receivers = NodeBlocks(
-            information.columns, np.eye(len(at.receiver))[None], receiver_basis
-        )
+        sender, receiver = predictor.pattern(at).gauges
+        self._basis = sender.basis
+        self.senders = NodeBlocks(information.rows, at.connection, sender)
+        self.receivers = NodeBlocks(information.columns, np.eye(len(at.receiver))[None], receiver)
         # Both sides' effects hold a layer's level, which must count once.
         self._level_variance = reciprocal(self.senders.weight.sum(axis=1, keepdims=True))
         self._layer_variance = _connection_variance(self._basis, information.rows)
+        self._layer_variance *= not predictor.common
         self._coef_means = information.coef_rows * self.senders.effect_variance
         explained = np.tensordot(self._coef_means, information.coef_rows, axes=((1, 2), (1, 2)))
         self._coef_variance = invert_stack((information.coef - explained)[None])[0]
@@ -159,12 +185,7 @@ class TuckerBlocks:
         step = Structure(sender, receiver, layer[:, :-1, :-1], row, column, coef)
         return self._predictor.join(self._predictor.tie(step))
 
-    def position_variances(self) -> Sides:
-        """The part of `factor_variances` that comes from the positions."""
-        return Sides(self.senders.factor_variance(False), self.receivers.factor_variance(False))
-
     def factor_variances(self) -> Sides:
-        """The covariance, at unit dispersion, that matches each block of `Information`."""
         rows = self.senders.factor_variance()
         rows[:, -1, -1] -= self._level_variance
         products = self._basis[:, None] * self._basis

@@ -8,7 +8,7 @@ import numpy as np
 from mlnet._typing import Array
 from mlnet.engine.sweep import Sides
 from mlnet.predictor.base import Information, Predictor
-from mlnet.predictor.blocks import PositionBlocks, apply, invert, stack
+from mlnet.predictor.blocks import Gauge, PositionBlocks, apply, invert, stack
 from mlnet.predictor.factors import Factors
 from mlnet.predictor.structure import standardize
 
@@ -24,7 +24,8 @@ class Unfolded(NamedTuple):
     Attributes
     ----------
     loadings : (d - 1, n)
-        Shared by all layers. The constant column of ``U`` is known and is not estimated.
+        Shared by all layers. The constant column of ``U`` is known and is not estimated; in a
+        model without it, its scores stay zero.
     scores : (T, d, n)
         Free for each node of the other side in each layer.
     """
@@ -33,9 +34,9 @@ class Unfolded(NamedTuple):
     scores: Array
 
 
-def standardized(fit: Unfolded, live: Array) -> Unfolded:
+def standardized(fit: Unfolded, live: Array, centred: bool = True) -> Unfolded:
     """The same predictor with loadings that are centred and orthonormal over the live nodes."""
-    standard, mean, root = standardize(fit.loadings, live)
+    standard, mean, root = standardize(fit.loadings, live, centred)
     return Unfolded(
         standard, np.block([[root, np.zeros((len(root), 1))], [mean, 1.0]]) @ fit.scores
     )
@@ -57,12 +58,22 @@ class Unfolding(Predictor):
         The loadings belong to the receivers.
     dispersion
         The unit of the log-likelihood.
+    centred
+        ``U`` has the constant column.
     """
 
-    def __init__(self, start: Unfolded, live: Array, transposed: bool, dispersion: float) -> None:
+    def __init__(
+        self,
+        start: Unfolded,
+        live: Array,
+        transposed: bool,
+        dispersion: float,
+        centred: bool = True,
+    ) -> None:
         super().__init__([part.shape for part in start])
         self.live, self.transposed = live, transposed
-        self._anchor = standardize(start.loadings, live)[0]
+        self.centred, self.holds_sizes = centred, not centred
+        self._anchor = standardize(start.loadings, live, centred)[0]
         self._noise, self._stiffness = dispersion * len(start.scores), 0.0
 
     def unfolded(self, params: Array) -> Unfolded:
@@ -90,17 +101,24 @@ class Unfolding(Predictor):
         shared, free = self.orient(information.rows, information.columns)
         loadings = self.unfolded(params).loadings
         own = shared[:, :-1, :-1].sum(axis=0) + self._stiffness * np.eye(len(loadings))[..., None]
-        basis = stack(loadings, self.live[None].astype(float))
-        return UnfoldingBlocks(self, PositionBlocks(own, basis), invert(free))
+        if not self.centred:
+            free = free.copy()
+            free[:, -1] = free[:, :, -1] = 0
+        gauge = Gauge.affine(loadings, self.live, self.centred)
+        return UnfoldingBlocks(self, PositionBlocks(own, gauge), invert(free))
 
     def retract(self, params: Array) -> Array:
-        return self.join(standardized(self.unfolded(params), self.live))
+        return self.join(standardized(self.unfolded(params), self.live, self.centred))
 
-    def reach(self, params: Array, covariate_sizes: Array) -> Array:
-        result = np.ones_like(params)
-        scores = self.unfolded(params).scores[:, :-1]
-        self.unfolded(result).loadings[:] = np.sqrt(np.mean(scores**2, axis=(0, 2)))[:, None]
-        return result
+    def reach(self, params: Array, covariate_sizes: Array, unit: Array) -> Array:
+        loadings, scores = self.unfolded(params)
+        typical = np.sqrt(np.mean((scores[:, :-1] / unit) ** 2, axis=(0, 2)))
+        return self.join([typical[:, None] * np.ones_like(loadings), np.ones_like(scores) / unit])
+
+    def flattened(self, params: Array, levels: Array) -> Array:
+        loadings, scores = self.unfolded(params)
+        constant = [*(loadings @ self.live / self.live.sum()), self.centred]
+        return self.join([loadings, np.outer(levels, constant)[..., None] * np.ones_like(scores)])
 
     def has_collapsed(self, params: Array) -> bool:
         now, before = (np.sum(u**2, axis=0) for u in (self.unfolded(params).loadings, self._anchor))

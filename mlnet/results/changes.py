@@ -34,7 +34,7 @@ def largest_changes(results: "LSMResults") -> tuple[list[Change], int]:
     layout, sequence = results.layout, results.model.network.sequence
     matrices, live = results.connection, results.sample.layers
     tested = layout.entries[results.clear_entries]
-    if not len(tested) or live.sum() < 2:
+    if not len(tested) or live.sum() < 2 or layout.common:
         return [], 0
     entries = matrices.reshape(len(matrices), -1)[:, tested]
     if sequence is not None:

@@ -51,6 +51,10 @@ def parse(constraint: Any, layout: Layout, tested: Array) -> Restriction:
 
 
 def _from_text(text: str, layout: Layout, tested: Array) -> Restriction:
+    if layout.common and "L[" in text:
+        raise ValueError(
+            "with common_connection=True all layers have one matrix; fit without it to compare them"
+        )
     known: dict[str, Array] = {}
     if len(layout.entries):
         known |= {

@@ -18,27 +18,42 @@ class Layout:
     Attributes
     ----------
     entries : array
-        Positions in a flattened matrix: all, or the upper triangle if undirected.
+        Positions in a flattened matrix: all, the upper triangle if undirected, or the diagonal of
+        a common matrix, which normalising leaves nothing else.
+    matrices
+        The labels of the matrices: those of the layers, or one empty label if ``common``.
     """
 
     def __init__(
-        self, covariates: Sequence[str], layers: pd.Index, rank: tuple[int, int], symmetric: bool
+        self,
+        covariates: Sequence[str],
+        layers: pd.Index,
+        rank: tuple[int, int],
+        symmetric: bool,
+        common: bool = False,
     ) -> None:
-        self.covariates, self.layers, self.rank = list(covariates), as_text(layers), rank
-        reported = np.ones(rank, dtype=bool)
+        self.covariates, self.layers, self.rank, self.common = (
+            list(covariates),
+            as_text(layers),
+            rank,
+            common,
+        )
+        self.matrices = [""] if common else [f"[{layer}]" for layer in self.layers]
+        reported = np.eye(*rank, dtype=bool) if common else np.ones(rank, dtype=bool)
         self.entries = np.flatnonzero(np.triu(reported) if symmetric else reported)
 
     @cached_property
     def names(self) -> pd.Index:
         stems = [f"L{a + 1}_{b + 1}" for a, b in (divmod(e, self.rank[1]) for e in self.entries)]
-        entries = [f"{stem}[{layer}]" for layer in self.layers for stem in stems]
-        return pd.Index(self.covariates + entries)
+        return pd.Index(
+            self.covariates + [stem + matrix for matrix in self.matrices for stem in stems]
+        )
 
     @cached_property
     def positions(self) -> Array:
         """Where the parameters stand among the coefficients and all entries of all layers."""
         n_coef = len(self.covariates)
-        starts = n_coef + np.prod(self.rank) * np.arange(len(self.layers))
+        starts = n_coef + np.prod(self.rank) * np.arange(len(self.matrices))
         return np.concatenate([np.arange(n_coef), np.add.outer(starts, self.entries).ravel()])
 
     def series(self, coef: Array, connection: Array) -> pd.Series:

@@ -10,15 +10,19 @@ from mlnet.data.labels import as_text
 from mlnet.results.hypothesis import format_pvalue
 
 if TYPE_CHECKING:
-    from mlnet.results.lsm import LSMResults
+    from mlnet.results.parameters import ParameterResults as Results
 
 #: Axes whose angle has a larger standard error than this, in radians, are not told apart.
 LOOSE_ANGLE = 0.2
 #: Starts that end this close, in log-likelihood over dispersion, agree.
 SAME_MAXIMUM = 1.0
+#: The published method's choice of columns is taken to fail from this correlation on.
+CORRELATED = 0.1
+#: The summary points to Mode3LSM from this many layers for each node.
+MANY_LAYERS = 5
 
 
-def convergence(results: "LSMResults") -> str:
+def convergence(results: "Results") -> str:
     if results.converged:
         return ""
     return (
@@ -27,42 +31,44 @@ def convergence(results: "LSMResults") -> str:
     )
 
 
-def unestimated(results: "LSMResults") -> str:
+def unestimated(results: "Results") -> str:
     model, sample = results.model, results.sample
     if not any(model.rank):
         return ""
     roles = ("sender position", "receiver position") if model.directed else ("position",)
     parts = [
-        f"the {role} of {_listed(model.nodes, ~live)}"
-        for role, live in zip(roles, sample.nodes, strict=False)
+        f"the {role} of {_listed(nodes, ~live)}"
+        for role, nodes, live in zip(roles, model.network.nodes, sample.nodes, strict=False)
         if not live.all()
     ]
-    if not sample.layers.all():
+    if not (sample.layers.all() or model.form.common):
         parts.append(f"the matrix of layer {_listed(model.layers, ~sample.layers)}")
     return f"NaN for lack of usable cells: {'; '.join(parts)}." if parts else ""
 
 
-def set_aside(results: "LSMResults") -> str:
-    parts = ["the diagonal"] * (not results.sample.source.self_loops)
+def set_aside(results: "Results") -> str:
+    parts = ["the diagonal"] * (not results.sample.source.has_diagonal)
     if missing := results.model.network.n_missing:
         parts.append(f"{missing:,} missing cells")
     if results.n_set_aside:
-        parts.append(
-            f"{results.n_set_aside:,} cells of nodes with no edge (or every edge) in a layer, "
-            "whose degree effect is infinite"
+        whose = (
+            "layers or nodes with no edge (or every edge)"
+            if results.model.form.mode3
+            else "nodes with no edge (or every edge) in a layer"
         )
+        parts.append(f"{results.n_set_aside:,} cells of {whose}, whose degree effect is infinite")
     note = f"Set aside: {'; '.join(parts) or 'nothing'}."
     n_absent, meaning = results.model.absent
     return note + f" {n_absent:,} cells without a row were taken as {meaning}." * bool(n_absent)
 
 
-def penalty(results: "LSMResults") -> str:
+def penalty(results: "Results") -> str:
     if not results.penalty:
         return ""
     return f"A penalty of {results.penalty:g} keeps the estimates finite."
 
 
-def loose_axes(results: "LSMResults") -> str:
+def loose_axes(results: "Results") -> str:
     if not np.any(results.covariance.angle_bse > LOOSE_ANGLE):
         return ""
     return (
@@ -71,7 +77,7 @@ def loose_axes(results: "LSMResults") -> str:
     )
 
 
-def unclear(results: "LSMResults") -> str:
+def unclear(results: "Results") -> str:
     senders, receivers = results.clear_dimensions
     if senders.all() and receivers.all():
         return ""
@@ -85,7 +91,7 @@ def unclear(results: "LSMResults") -> str:
     )
 
 
-def degree_test(results: "LSMResults") -> str:
+def degree_test(results: "Results") -> str:
     if results.model.degree_rank is None:
         return ""
     if (test := results.degree_test) is None:
@@ -93,10 +99,52 @@ def degree_test(results: "LSMResults") -> str:
     return (
         f"Score test of degree_rank against free degree effects: t = {test.statistic:.2f}, "
         f"{format_pvalue(test.pvalue)}."
+    ) + " The errors of the matrices include what it leaves out." * results.model.form.mode3
+
+
+def chosen_ranks(results: "Results") -> str:
+    if results.choice is None:
+        return ""
+    return "The ranks that were not given were chosen on held-out pairs; see select_rank."
+
+
+def family(results: "Results") -> str:
+    return " ".join(
+        f"The negative binomial's alpha is estimated as {member.family.alpha:.4g}."
+        for member, _ in results.likelihood.members
+        if member.nuisance.size
     )
 
 
-def starts(results: "LSMResults") -> str:
+def orthogonality(results: "Results") -> str:
+    if results.orthogonality is None:
+        return ""
+    correlation, share = results.orthogonality
+    verdict = " Its intervals and tests do not hold here: use method='fusion'." * (
+        correlation > CORRELATED or share < 1 - CORRELATED**2
+    )
+    return (
+        "The published method assumes positions orthogonal to the degree loadings. Their largest "
+        f"correlation is {correlation:.2f}, and a chosen column lies as little as {share:.1%} in "
+        f"the span of the positions.{verdict}"
+    )
+
+
+def many_layers(results: "Results") -> str:
+    model = results.model
+    n_layers, *n_nodes = model.endog.shape
+    if (
+        model.form.mode3
+        or model.form.common
+        or model.exog
+        or n_layers < MANY_LAYERS * max(n_nodes)
+        or not any(results.rank)
+    ):
+        return ""
+    return "With so many more layers than nodes, Mode3LSM needs far fewer parameters and edges."
+
+
+def starts(results: "Results") -> str:
     shortfalls = np.array(results.plan.shortfalls)
     if len(shortfalls) == 1:
         return ""

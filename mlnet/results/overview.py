@@ -23,7 +23,7 @@ def summarize(results: "LSMResults", alpha: float) -> Summary:
     remarks = [notes.convergence(results)]
 
     covariates = np.arange(len(layout.covariates))
-    layers = np.flatnonzero(results.sample.layers)
+    layers = np.flatnonzero([True] if layout.common else results.sample.layers)
     if changes and len(layers) * len(layout.entries) > MOST_ROWS:
         layers = np.array(changes[0][:2])
     entries = np.concatenate([layout.of_layer(layer) for layer in layers.tolist()])
@@ -40,13 +40,17 @@ def summarize(results: "LSMResults", alpha: float) -> Summary:
             f"of their difference over that of their mean; adj. P is Bonferroni's, for {n_pairs:,}."
         )
     explained = (
+        notes.orthogonality,
         notes.unclear,
+        notes.chosen_ranks,
+        notes.family,
         notes.degree_test,
         notes.set_aside,
         notes.unestimated,
         notes.penalty,
         notes.starts,
         notes.loose_axes,
+        notes.many_layers,
     )
     remarks += [note(results) for note in explained]
     return Summary(tables, [remark for remark in remarks if remark])
@@ -59,19 +63,33 @@ def _header(results: "LSMResults") -> Table:
     covariance: str = results.cov_type
     if results.covariance.grouping.clustered:
         covariance += f", {results.plan.influence}{' CR3' * results.use_t}"
+    families = {
+        f"{type(m.family).__name__} ({type(m.family.link).__name__})"
+        for m, _ in model.likelihood.members
+    }
+    effects = "free" if model.degree_rank is None else f"rank {_ranks(model.degree_rank)}"
+    scales = (
+        results.layer_scales[results.sample.layers]
+        if isinstance(results.family, list)
+        else results.layer_scales
+    )
     left = {
         "Dep. Variable": model.endog_names,
-        "Family": f"{type(model.family).__name__} ({type(model.family.link).__name__})",
+        "Family": families.pop() if len(families) == 1 else f"{len(families)}, by layer",
         "Method": results.method,
-        "Network": "directed" if model.directed else "undirected",
-        "Rank": _ranks(model.rank),
-        "Degree effects": f"rank {_ranks(model.degree_rank)}" if model.degree_rank else "free",
+        "Network": "bipartite"
+        if model.bipartite
+        else "directed"
+        if model.directed
+        else "undirected",
+        "Rank": _ranks(model.rank) + ", common matrix" * model.form.common,
+        "Degree effects": effects if model.form.centred else "none",
         "Bias correction": results.plan.bias,
         "Covariance Type": covariance,
         "Converged": f"{'yes' if results.converged else 'NO'}, {results.iterations} steps",
     }
     right = {
-        "No. Nodes": f"{len(model.nodes):,}",
+        "No. Nodes": " x ".join(f"{len(side):,}" for side in network.nodes[: 1 + model.bipartite]),
         "No. Layers": f"{len(model.layers):,}" + " (unordered)" * (not model.ordered),
         "First layer": first,
         "Last layer": last,
@@ -79,7 +97,9 @@ def _header(results: "LSMResults") -> Table:
         "Df Model": f"{results.df_model:,}",
         "Log-Likelihood": f"{results.llf:.7g}",
         "Deviance": f"{results.deviance:.7g}",
-        "Scale": f"{results.scale:.5g}",
+        "Scale": f"{scales.min():.3g} to {scales.max():.3g}"
+        if np.ptp(scales)
+        else f"{scales.max():.5g}",
     }
     rows = [[f"{a}:", left[a], f"{b}:", right[b]] for a, b in zip(left, right, strict=True)]
     return Table(rows, title="Multilayer Latent Space Model Results", align="lrlr")

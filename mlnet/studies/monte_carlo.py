@@ -17,11 +17,14 @@ from mlnet.errors import Refusal
 from mlnet.inference.normalize import normalize, with_signs_of
 from mlnet.models import options
 from mlnet.models.multilayer import MultilayerLSM
-from mlnet.results.lsm import SIDES, LSMResults
+from mlnet.results.lsm import LSMResults
+from mlnet.results.positions import SIDES
 
 Design = Callable[[np.random.Generator], Simulation]
 #: Power is measured against a difference of this many standard deviations in one entry.
 POWER_DISTANCE = 5.0
+#: In each draw, at most this many pairs of layers are tested.
+MOST_TESTS = 50
 
 
 class _Draw(NamedTuple):
@@ -36,6 +39,7 @@ def monte_carlo(
     draws: int = 100,
     *,
     noise: Noise | None = None,
+    model: type[MultilayerLSM] | None = None,
     model_kwds: Mapping[str, Any] | None = None,
     fit_kwds: Mapping[str, Any] | None = None,
     alpha: float = 0.05,
@@ -59,8 +63,10 @@ def monte_carlo(
     noise : function, optional
         ``noise(mean, rng)`` returns a response with the given ``(T, n, n)`` means. By default the
         response follows the family.
+    model : class, optional
+        `MultilayerLSM` or `Mode3LSM`; by default that of the fit, or else the first.
     model_kwds, fit_kwds : dict, optional
-        For `MultilayerLSM` and its ``fit``. The model is the true one unless they say otherwise.
+        For that class and its ``fit``. The model is the true one unless they say otherwise.
     alpha : float
         The level of the tests, and one minus that of the intervals.
     power_draws : int, optional
@@ -87,7 +93,9 @@ def monte_carlo(
     power_draws = options.whole_number(
         draws // 5 if power_draws is None else power_draws, "power_draws", 0
     )
-    study = _Study(_as_truths(design, noise), model_kwds or {}, fit_kwds or {}, alpha)
+    if model is None:
+        model = type(design.model) if isinstance(design, LSMResults) else MultilayerLSM
+    study = _Study(_as_truths(design, noise), model, model_kwds or {}, fit_kwds or {}, alpha)
     seeds = np.random.default_rng(rng).spawn(draws + power_draws)
     parallel = Parallel(options.choose_threads(n_jobs), return_as="generator")
     with tqdm(total=len(seeds), desc="Draws", disable=not disp) as progress:
@@ -129,32 +137,31 @@ def _fit_as_truth(results: LSMResults) -> Truth:
         unused[tile] = ~observed
     return Truth(
         results.structure,
-        model.family,
+        results.family,
         model.degree_rank,
         model.directed,
         source.self_loops,
         model.exog,
         model.network.offset,
         unused,
-        results.scale,
+        results.layer_scales,
+        bipartite=model.bipartite,
+        trials=source.trials,
+        common_connection=model.form.common,
     )
 
 
 class _Study(NamedTuple):
     truths: Callable[[np.random.Generator], Truth]
+    model: type[MultilayerLSM]
     model_kwds: Mapping[str, Any]
     fit_kwds: Mapping[str, Any]
     alpha: float
 
     def run(self, rng: np.random.Generator, shift: Array | None) -> _Draw:
         truth = _with_paired_layers(self.truths(rng), shift)
-        structure = truth.structure
-        true_model: dict[str, Any] = {"rank": structure.connection.shape[1:]} | {
-            name: getattr(truth, name)
-            for name in ("family", "degree_rank", "directed", "self_loops", "offset")
-        }
-        model = MultilayerLSM(
-            truth.draw(rng).endog, truth.exog, **true_model | dict(self.model_kwds)
+        model = self.model(
+            truth.draw(rng).endog, truth.exog, **truth.model_kwds | dict(self.model_kwds)
         )
         try:
             with warnings.catch_warnings(action="ignore", category=ModelWarning):
@@ -164,15 +171,14 @@ class _Study(NamedTuple):
         if results is None or not results.converged:
             return _Draw({"unanswered": 1.0} if shift is None else {"power": 0.0})
 
-        live = results.sample.layers
-        firsts = [
-            t for t in range(0, len(live) - 1, 2) if live[t : t + 2].all() and any(model.rank)
-        ]
+        live = results.sample.layers & (any(results.rank) and not model.form.common)
+        firsts = [t for t in range(0, len(live) - 1, 2) if live[t : t + 2].all()]
+        firsts = firsts[:: 1 + (len(firsts) - 1) // MOST_TESTS or 1]
         tests = [results.wald_test(f"L[{t}] = L[{t + 1}]").pvalue < self.alpha for t in firsts]
         rates = {"size" if shift is None else "power": float(np.mean(tests))} if tests else {}
         if shift is not None:
             return _Draw(rates)
-        clear, right_rank = results.clear_entries, model.rank == true_model["rank"]
+        clear, right_rank = results.clear_entries, results.rank == truth.model_kwds["rank"]
         rates["unanswered"] = float(right_rank and not clear.all())
         if right_rank:
             rates = self._coverage(results, truth) | rates
@@ -182,7 +188,7 @@ class _Study(NamedTuple):
         return _Draw(rates, leading[1::2] - leading[: len(leading) - 1 : 2])
 
     def _coverage(self, results: LSMResults, truth: Truth) -> dict[str, float]:
-        true = normalize(truth.structure, results.sample.nodes)
+        true = normalize(truth.structure, results.sample.nodes, results.model.form.centred)
         true = with_signs_of(true, results.estimate.structure)
         values, interval = (
             results.layout.series(true.coef, true.connection),
@@ -199,7 +205,7 @@ class _Study(NamedTuple):
             positions.append(((lower <= target) & (target <= upper))[:, live].ravel())
         hits = {
             "connection": entries,
-            "L1_1": entries[entries.index.str.startswith("L1_1[")],
+            "L1_1": entries[entries.index.str.match(r"L1_1\b")],
             "positions": np.concatenate(positions),
             "covariates": covered.iloc[:n_coef],
         }

@@ -1,0 +1,284 @@
+"""Choose ranks by how well their fits predict pairs that they have not seen.
+
+Whole pairs are held out, through all layers and in both directions, so a dimension that fits
+persistent noise gains nothing.
+"""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from mlnet.engine.source import Cells
+from mlnet.engine.sweep import Terms, margins_and_pairs
+from mlnet.errors import Refusal
+from mlnet.estimators.covariates import check_identified
+from mlnet.estimators.form import Form, Ranks
+from mlnet.estimators.search import penalised
+from mlnet.estimators.separation import Sample, row_and_column_sums, telling_layers, usable_sample
+from mlnet.estimators.starts import Baseline, fit_baseline, spectral_start
+from mlnet.families import Likelihood
+from mlnet.inference.bias import pair_draws
+from mlnet.inference.fit_statistics import scaled_deviance
+from mlnet.inference.normalize import normalize
+from mlnet.optimize.newton import LONGEST_MOVE, Stopping, maximize
+from mlnet.optimize.point import Surface
+from mlnet.predictor.blocks import reciprocal, stack
+from mlnet.predictor.structure import Structure, leading_directions
+
+Criterion = Literal["held-out", "bic"]
+Field = Literal["rank", "degree_rank"]
+
+#: One pair in this many is held out.
+FOLDS = 5
+MOST_RANK = 8
+#: A dimension must gain this many standard errors; a degree factor, which is harmless, any amount.
+NEEDED = {"rank": 2.0, "degree_rank": 0.0, "layer_rank": 2.0}
+#: The fits are rough, and a penalty keeps those of too high a rank finite.
+PENALTY = 0.1
+MOST_STEPS = 15
+
+
+class Trial(NamedTuple):
+    """A candidate's fit to the pairs that were kept, with its deviance on those and the others."""
+
+    form: Form
+    layer_rank: int | None
+    n_params: int
+    kept: float
+    held_out: float
+    dispersion: float
+
+
+class Choice(NamedTuple):
+    """The chosen ranks, all that were tried, and the numbers of cells kept and held out."""
+
+    form: Form
+    layer_rank: int
+    trials: list[Trial]
+    chosen: Trial
+    n_kept: int
+    n_held_out: int
+
+    def bic(self, trial: Trial) -> float:
+        """The deviance over the chosen fit's dispersion, plus the usual charge for parameters."""
+        return _bic(trial, self.chosen.dispersion, self.n_kept)
+
+
+class _Fit(NamedTuple):
+    trial: Trial
+    baseline: Baseline
+    structure: Structure
+
+
+def choose_ranks(
+    sample: Sample,
+    likelihood: Likelihood,
+    form: Form,
+    unknown: Collection[Field],
+    seed: int,
+    most: int = MOST_RANK,
+    criterion: Criterion = "held-out",
+) -> Choice:
+    """Raise each ``unknown`` field of the form while that pays, then lower each side of it."""
+    if sample.source.covariates:
+        check_identified(sample)
+    study = _Study(sample, likelihood, form.mode3, most, criterion, seed)
+    least = form._replace(rank=(0, 0)) if "rank" in unknown else form
+    if form.mode3:
+        if "degree_rank" in unknown:
+            least = least._replace(degree_rank=(1, 1))
+        best = study.first(
+            least if least.centred or any(least.rank) else least._replace(rank=(1, 1))
+        )
+        for field in sorted(unknown):
+            best = study.raised(best, field)
+        for field in sorted(unknown, reverse=True):
+            best = study.lowered(best, field)
+        return study.choice(best, best.trial.form)
+
+    # Free degree effects hold whatever a degree rank would, but need positions that are centred.
+    if not form.centred:
+        best = study.first(
+            least._replace(rank=least.rank if any(least.rank) else (1, 1), mode3=True)
+        )
+    else:
+        best = study.first(least._replace(degree_rank=None))
+    if "rank" in unknown:
+        best = study.lowered(study.raised(best, "rank"), "rank")
+    form = form._replace(rank=best.trial.form.rank)
+    if "degree_rank" in unknown:
+        factors = study.fit(Form(form.rank, (1, 1), mode3=True), best.structure)
+        factors = study.lowered(study.raised(factors, "degree_rank"), "degree_rank")
+        best = best if study.gains(best, factors, NEEDED["rank"]) else factors
+        form = form._replace(degree_rank=best.trial.form.degree_rank)
+    return study.choice(best, form)
+
+
+class _Study:
+    """One split of the pairs, and the candidates that have been fitted to it."""
+
+    def __init__(
+        self,
+        sample: Sample,
+        likelihood: Likelihood,
+        mode3: bool,
+        most: int,
+        criterion: Criterion,
+        seed: int,
+    ) -> None:
+        self._most, self._criterion, self._seed = most, criterion, seed
+        layers = telling_layers(sample)
+        source = (
+            sample.source if len(layers) == len(sample.layers) else sample.source.select(layers)
+        )
+        self._likelihood = likelihood.select(layers)
+        held = pair_draws(sample.order, (seed, 0, 3), FOLDS)[None] == 0
+        self._kept = kept = usable_sample(replace(source, pairs=~held), self._likelihood, not mode3)
+        known = kept.grid if mode3 else kept.live
+        self._held = replace(source, pairs=held, senders=known.rows, receivers=known.columns)
+        self._trials: list[Trial] = []
+
+    def first(self, form: Form) -> _Fit:
+        if not self._allows(form):
+            raise Refusal(
+                "too few cells are left to choose a rank once pairs are held out; give one"
+            )
+        self._root = fit_baseline(self._kept, self._likelihood, form)
+        return self.fit(form, spectral_start(self._kept, self._root, form.rank, self._seed))
+
+    def fit(self, form: Form, start: Structure) -> _Fit:
+        problem, params = form.problem(self._kept, self._root.likelihood, start)
+        stopping = Stopping(MOST_STEPS, tol=0.02 * problem.source.side)
+        point = maximize(penalised(problem, self._root, PENALTY), params, stopping).point
+        baseline = Baseline.at(point, form)
+        point.release()
+        structure = normalize(baseline.structure, self._kept.nodes, form.centred)
+        return self._recorded(baseline, structure, None, form.count_parameters(self._kept))
+
+    def raised(self, best: _Fit, field: Field) -> _Fit:
+        while True:
+            ranks = getattr(best.trial.form, field)
+            form = _changed(best.trial.form, field, (ranks[0] + 1, ranks[1] + 1))
+            if max(ranks) >= self._most or not self._allows(form):
+                return best
+            larger = self.fit(
+                form, self._with_dimension(best) if field == "rank" else _with_free_effects(best)
+            )
+            if not self.gains(larger, best, NEEDED[field]):
+                return best
+            best = larger
+
+    def lowered(self, best: _Fit, field: Field) -> _Fit:
+        if self._kept.source.symmetric or (field == "rank" and best.trial.form.common):
+            return best
+        for step in ((1, 0), (0, 1)):
+            while (
+                min(ranks := tuple(np.subtract(getattr(best.trial.form, field), step).tolist())) > 0
+            ):
+                form = _changed(best.trial.form, field, ranks)
+                if not self._allows(form):
+                    break
+                axes = (
+                    np.eye(k, size) for k, size in zip(form.rank, best.trial.form.rank, strict=True)
+                )
+                smaller = self.fit(form, best.structure.rotated(*axes))
+                if self.gains(best, smaller, NEEDED[field]):
+                    break
+                best = smaller
+        return best
+
+    def choice(self, best: _Fit, form: Form) -> Choice:
+        """Finish by raising the rank of the matrices across the layers."""
+        shape, trial = best.structure.connection.shape, best.trial
+        flat = best.structure.connection.reshape(shape[0], -1)
+        entries = shape[1] * (shape[1] + 1) // 2 if self._kept.source.symmetric else flat.shape[1]
+        chosen, layer_rank = best, min(entries, 1)
+        for count in range(1, 0 if form.common else min(entries, shape[0]) + 1):
+            basis = leading_directions(flat.T, count)
+            structure = best.structure._replace(connection=(flat @ basis.T @ basis).reshape(shape))
+            n_params = trial.n_params - (entries - count) * (shape[0] - count)
+            larger = self._recorded(best.baseline, structure, count, n_params)
+            if count > 1 and not self.gains(larger, chosen, NEEDED["layer_rank"]):
+                break
+            chosen, layer_rank = larger, count
+        held = (
+            round(row_and_column_sums(self._held)[0].rows.sum()) // self._held.cells_per_observation
+        )
+        return Choice(form, layer_rank, self._trials, trial, self._kept.nobs, held)
+
+    def gains(self, larger: _Fit, smaller: _Fit, needed: float) -> bool:
+        """Whether the larger model is better, by the ``needed`` standard errors if held out."""
+        if self._criterion == "bic":
+            first, second = (
+                _bic(fit.trial, larger.trial.dispersion, self._kept.nobs)
+                for fit in (larger, smaller)
+            )
+            return first < second
+        new, old = (self._surface(fit.structure, held_out=True) for fit in (larger, smaller))
+
+        def noise(cells: Cells) -> Terms:
+            return [new.residuals(cells)[0] * (new.eta(cells) - old.eta(cells))], ()
+
+        (by_pair,) = margins_and_pairs(self._held, noise, [])[2]
+        if not self._held.bipartite:
+            by_pair = np.triu(by_pair) + np.triu(by_pair.T, 1)
+        error = 2 * np.linalg.norm(by_pair) / self._held.cells_per_observation
+        return bool(smaller.trial.held_out - larger.trial.held_out > needed * error)
+
+    def _allows(self, form: Form) -> bool:
+        kept, widths = self._kept, np.add(form.rank, form.degree_rank or 0)
+        n_layers = kept.layers.sum()
+        return bool(
+            all(widths <= [live.sum() - 2 for live in kept.nodes])
+            and max(form.rank) <= n_layers * min(form.rank)
+            and max(form.degree_rank or [0]) <= n_layers
+            and form.count_parameters(kept) < kept.nobs
+        )
+
+    def _surface(self, structure: Structure, held_out: bool) -> Surface:
+        return Surface.at(
+            self._held if held_out else self._kept.source, self._root.likelihood, structure.factors
+        )
+
+    def _recorded(
+        self, baseline: Baseline, structure: Structure, layer_rank: int | None, n_params: int
+    ) -> _Fit:
+        kept, held_out = (scaled_deviance(self._surface(structure, held)) for held in (False, True))
+        dispersion = baseline.dispersion / max(1 - n_params / self._kept.nobs, 0.1)
+        self._trials.append(Trial(baseline.form, layer_rank, n_params, kept, held_out, dispersion))
+        return _Fit(self._trials[-1], baseline, structure)
+
+    def _with_dimension(self, fit: _Fit) -> Structure:
+        old, new = fit.structure, spectral_start(self._kept, fit.baseline, (1, 1), self._seed)
+        connection = np.pad(old.connection, ((0, 0), (0, 1), (0, 1)))
+        connection[:, -1, -1] = new.connection[:, 0, 0]
+        sender, receiver = map(stack, old.positions, new.positions)
+        return old._replace(sender=sender, receiver=receiver, connection=connection)
+
+
+def _with_free_effects(fit: _Fit) -> Structure:
+    """One short step towards free effects, whose leading pattern becomes the new factor."""
+    point, structure = fit.baseline.point, fit.structure
+    longest = (
+        np.inf if point.problem.likelihood.linear else LONGEST_MOVE * point.problem.units[:, 0]
+    )
+    row, column = (
+        effects + np.clip(score * reciprocal(weight + weight.mean()), -longest, longest)
+        for effects, score, weight in zip(
+            structure.effects,
+            point.factor_score[2:4],
+            (side[:, -1, -1] for side in point.information[:2]),
+            strict=True,
+        )
+    )
+    return structure._replace(sender_effects=row, receiver_effects=column)
+
+
+def _changed(form: Form, field: Field, ranks: Ranks) -> Form:
+    return form._replace(rank=ranks) if field == "rank" else form._replace(degree_rank=ranks)
+
+
+def _bic(trial: Trial, dispersion: float, nobs: int) -> float:
+    return float(trial.kept / max(dispersion, 1e-300) + np.log(nobs) * trial.n_params)

@@ -1,0 +1,57 @@
+"""The model for many more layers than nodes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from mlnet.models import options
+from mlnet.models.multilayer import MultilayerLSM
+
+
+class Mode3LSM(MultilayerLSM):
+    """The model of `MultilayerLSM`, estimated from its mode-3 unfolding.
+
+    Each layer is a few scores times patterns that all layers share, so a layer needs far fewer
+    edges than free degree effects would. Covariates and ``common_connection`` are not available.
+
+    Parameters
+    ----------
+    degree_rank : int or (int, int), optional
+        The number of degree loadings on each side, besides the constant and the positions; ``0``
+        for no degree effects. Chosen from the data by default.
+    layer_rank : int, optional
+        The rank of the connection matrices across the layers, which ``results.factor_connection``
+        imposes. Chosen from the data by default. Estimates and tests leave each layer's matrix
+        free, since a direction too weak to be detected would otherwise get no variance.
+    **keywords
+        Those of `MultilayerLSM`.
+
+    Notes
+    -----
+    The unfolding is that of the paper's Remark 14. Its likelihood is maximised with the patterns
+    held to their Kronecker form.
+
+    Examples
+    --------
+    >>> import mlnet
+    >>> data = mlnet.simulate(20, 100, rank=1, degree_rank=1, rng=0)
+    >>> mlnet.Mode3LSM(data.endog, rank=1).fit().connection.shape
+    (100, 1, 1)
+    """
+
+    _mode3 = True
+
+    def __init__(
+        self,
+        endog: Any,
+        exog: Mapping[str, Any] | None = None,
+        *,
+        layer_rank: int | str | None = None,
+        **keywords: Any,
+    ) -> None:
+        super().__init__(endog, exog, **keywords)
+        if layer_rank is not None and not options.is_auto(layer_rank, "layer_rank"):
+            self.layer_rank = options.whole_number(layer_rank, "layer_rank", 1)
+            if "rank" not in self.unknown:
+                options.check_layer_rank(
+                    self.layer_rank, len(self.layout.entries), len(self.layers)
+                )

@@ -1,0 +1,146 @@
+"""The positions of the nodes, their confidence regions, and tests between them."""
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from mlnet._typing import Array
+from mlnet.data.labels import as_text, near_matches
+from mlnet.errors import Refusal
+from mlnet.results import notes
+from mlnet.results.hypothesis import WaldTest
+from mlnet.results.names import dimensions
+from mlnet.results.parameters import ParameterResults, checked_alpha, critical_value
+
+SIDES = ("sender", "receiver")
+
+
+class Region(NamedTuple):
+    """The ellipsoid of the points ``x`` with ``(x - center)' cov^-1 (x - center) <= radius^2``."""
+
+    center: pd.Series
+    cov: pd.DataFrame
+    radius: float
+
+    def contains(self, point: Any) -> bool:
+        """Whether a point lies in the region."""
+        if np.shape(point) != self.center.shape:
+            raise ValueError(f"the point must have {len(self.center)} coordinates; got {point!r}")
+        gap = np.asarray(point, dtype=float) - self.center.to_numpy()
+        return bool(gap @ np.linalg.solve(self.cov, gap) <= self.radius**2)
+
+    def boundary(self, points: int = 100) -> Array:
+        """``(points, 2)``: the outline of a region in two dimensions."""
+        if len(self.center) != 2:
+            raise ValueError(
+                "only a region in two dimensions has an outline; pass dimensions=(1, 2)"
+            )
+        angles = np.linspace(0, 2 * np.pi, points)
+        circle = self.radius * np.column_stack([np.cos(angles), np.sin(angles)])
+        return self.center.to_numpy() + circle @ np.linalg.cholesky(self.cov).T
+
+
+class PositionResults(ParameterResults):
+    """The part of `LSMResults` that is about nodes."""
+
+    @cached_property
+    def sender_positions(self) -> pd.DataFrame:
+        """``Theta``, nodes by dimension."""
+        return self._by_node(self.estimate.structure.sender, 0)
+
+    @cached_property
+    def receiver_positions(self) -> pd.DataFrame:
+        """``Phi``, nodes by dimension."""
+        return self._by_node(self.estimate.structure.receiver, 1)
+
+    @cached_property
+    def sender_positions_bse(self) -> pd.DataFrame:
+        """The standard errors of ``sender_positions``."""
+        return self._by_node(np.sqrt(self.covariance.sender.variance.T), 0)
+
+    @cached_property
+    def receiver_positions_bse(self) -> pd.DataFrame:
+        """The standard errors of ``receiver_positions``."""
+        return self._by_node(np.sqrt(self.covariance.receiver.variance.T), 1)
+
+    def position_cov(self, node: Any, side: str = "sender") -> pd.DataFrame:
+        """The covariance of one node's position as a ``"sender"`` or as a ``"receiver"``."""
+        number = side_number(side)
+        index = self._node_number(node, number)
+        block = getattr(self.covariance, side).blocks[index]
+        axes = dimensions(len(block))
+        return pd.DataFrame(np.where(self.sample.nodes[number][index], block, np.nan), axes, axes)
+
+    def position_conf_int(
+        self, alpha: float = 0.05, side: str = "sender"
+    ) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """The lower and the upper limits for each coordinate of one side's positions."""
+        positions = getattr(self, f"{SIDES[side_number(side)]}_positions")
+        margin = getattr(self, f"{side}_positions_bse")
+        margin = margin * critical_value(alpha, self._df(getattr(self.covariance, side)))
+        return positions - margin, positions + margin
+
+    def position_region(
+        self, node: Any, alpha: float = 0.05, side: str = "sender", dimensions: Any = None
+    ) -> Region:
+        """The region that covers a node's position with probability ``1 - alpha``.
+
+        ``dimensions`` picks some coordinates, counted from 1; the default is all of them.
+        """
+        number, cov = side_number(side), self.position_cov(node, side)
+        index = self._estimated_node(node, number)
+        chosen = list(cov.index if dimensions is None else dimensions)
+        if not chosen or len(set(chosen)) < len(chosen) or not set(chosen) <= set(cov.index):
+            raise ValueError(f"dimensions must be some of {list(cov.index)}; got {chosen}")
+        size, level = len(chosen), 1 - checked_alpha(alpha)
+        df = self._node_df(number, [index], np.subtract(chosen, 1))
+        squared = special.chdtri(size, alpha)
+        if np.isfinite(df):
+            squared = special.fdtri(size, df - size + 1, level) * df * size / (df - size + 1)
+        center = getattr(self, f"{side}_positions").iloc[index]
+        return Region(center[chosen], cov.loc[chosen, chosen], float(np.sqrt(squared)))
+
+    def compare_nodes(self, a: Any, b: Any, side: str = "sender") -> WaldTest:
+        """Test that two nodes have one position, in the dimensions that are clear of the noise."""
+        number = side_number(side)
+        first, second = (self._estimated_node(node, number) for node in (a, b))
+        if first == second:
+            raise ValueError(f"compare_nodes needs two different nodes; got {a!r} twice")
+        clear = np.flatnonzero(self.clear_dimensions[number])
+        null, note = f"{a} and {b} have the same {side} position", notes.unclear(self)
+        if not len(clear):
+            return WaldTest(0.0, 0, np.inf, null, note)
+        positions = self.estimate.structure.positions[number][clear]
+        gap = positions[:, first] - positions[:, second]
+        matrix = self.covariance.node_difference(number, first, second)[np.ix_(clear, clear)]
+        df = self._node_df(number, [first, second], clear)
+        return WaldTest(float(gap @ np.linalg.solve(matrix, gap)), len(clear), df, null, note)
+
+    def _node_df(self, side: int, nodes: list[int], coordinates: Array) -> float:
+        """Hotelling's degrees of freedom for the sum of some nodes' covariances."""
+        if not self.use_t:
+            return np.inf
+        spread = getattr(self.covariance, SIDES[side])
+        pooled = type(spread)(*(part[nodes].sum(axis=0, keepdims=True) for part in spread))
+        return float(max(1 / np.mean(1 / pooled.df[0, coordinates]), len(coordinates) + 1))
+
+    def _node_number(self, node: Any, side: int) -> int:
+        nodes = self.model.network.nodes[side]
+        if node not in nodes:
+            raise ValueError(f"unknown node {node!r}; {near_matches(node, as_text(nodes))}")
+        return int(nodes.get_loc(node))
+
+    def _estimated_node(self, node: Any, side: int) -> int:
+        if not self.sample.nodes[side][index := self._node_number(node, side)]:
+            raise Refusal(f"node {node!r} has no usable cell as a {SIDES[side]}, so no position")
+        return index
+
+
+def side_number(side: str) -> int:
+    """0 for the senders and 1 for the receivers."""
+    if side not in SIDES:
+        raise ValueError(f"unknown side {side!r}; {near_matches(side, SIDES)}")
+    return SIDES.index(side)

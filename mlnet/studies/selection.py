@@ -1,0 +1,134 @@
+"""Choose the ranks of a model from its data."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, get_args
+
+import pandas as pd
+
+from mlnet.engine.sweep import serial_blas
+from mlnet.estimators.rank import MOST_RANK, Choice, Criterion, Field, choose_ranks
+from mlnet.estimators.scree import scree
+from mlnet.estimators.separation import Sample
+from mlnet.families import Likelihood
+from mlnet.models import options
+from mlnet.models.multilayer import MultilayerLSM
+from mlnet.results.lsm import LSMResults
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+#: The scree table has this many rows.
+SCREE_LENGTH = 12
+
+
+class RankSelection:
+    """The chosen ranks, and the evidence for them.
+
+    Attributes
+    ----------
+    rank : (int, int)
+    degree_rank : (int, int) or None
+        ``None`` if free degree effects predict better than any few factors.
+    layer_rank : int
+        The rank of the connection matrices across the layers.
+    table : DataFrame
+        One row for each candidate, in the order tried. ``held_out`` is its mean deviance on the
+        held-out cells and ``bic`` its information criterion on the others; lower is better.
+    """
+
+    def __init__(
+        self, choice: Choice, criterion: str, sample: Sample, likelihood: Likelihood
+    ) -> None:
+        self.rank, self.degree_rank = choice.form.rank, choice.form.degree_rank
+        self.layer_rank, self.criterion = choice.layer_rank, criterion
+        self._sample, self._likelihood = sample, likelihood
+        self.table = pd.DataFrame(
+            {
+                "k1": trial.form.rank[0],
+                "k2": trial.form.rank[1],
+                "degree_rank": "free" if trial.form.degree_rank is None else trial.form.degree_rank,
+                "layer_rank": trial.layer_rank or "free",
+                "parameters": trial.n_params,
+                "bic": choice.bic(trial),
+                "held_out": trial.held_out / choice.n_held_out,
+                "chosen": trial is choice.chosen,
+            }
+            for trial in choice.trials
+        )
+
+    @cached_property
+    def scree(self) -> pd.DataFrame:
+        """The leading singular values behind each rank.
+
+        ``senders``, ``receivers`` and ``layers`` are those of the three unfoldings of the Pearson
+        residuals that free degree effects and the covariates leave. The other two are the effects'.
+        """
+        with serial_blas():
+            values = scree(self._sample, self._likelihood)._asdict()
+        table = pd.DataFrame(
+            {name: pd.Series(each[:SCREE_LENGTH]) for name, each in values.items()}
+        )
+        return table.set_axis(pd.RangeIndex(1, len(table) + 1, name="dimension"))
+
+    def plot_scree(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw each column of `scree` over its first value, with the chosen ranks filled in."""
+        from mlnet.report import plots
+
+        chosen = [*self.rank, self.layer_rank, *(self.degree_rank or (0, 0))]
+        return plots.scree(self.scree, chosen, ax)
+
+    def __repr__(self) -> str:
+        figures = f"rank={self.rank}, degree_rank={self.degree_rank}, layer_rank={self.layer_rank}"
+        table = self.table.to_string(index=False, formatters={"bic": "{:.1f}".format})
+        return f"Chosen by the {self.criterion} criterion: {figures}\n{table}"
+
+
+def select_rank(
+    model_or_data: Any,
+    *,
+    criterion: Criterion = "held-out",
+    max_rank: int = MOST_RANK,
+    rng: Any = 0,
+    n_jobs: int | None = None,
+    **model_kwds: Any,
+) -> RankSelection:
+    """Choose ``k1``, ``k2``, the degree ranks and the layer rank.
+
+    A fifth of the pairs is held out. Each rank is raised for as long as that predicts them better,
+    by two standard errors, and is then lowered on each side for as long as that does no harm.
+
+    Parameters
+    ----------
+    model_or_data : model, results or array
+        Whatever ranks a model was given are ignored, except that ``degree_rank=0`` is kept, as are
+        free degree effects where covariates or a common matrix need them.
+    criterion : {"held-out", "bic"}
+        The information criterion takes cells to be independent, and chooses too many dimensions
+        where pairs persist.
+    max_rank : int
+        The most dimensions, and the most degree factors, on each side.
+    rng : seed or Generator
+        Picks the pairs. The default gives the choice of ``rank="auto"``.
+    **model_kwds
+        For `MultilayerLSM`, if data are given.
+
+    Examples
+    --------
+    >>> import mlnet
+    >>> mlnet.select_rank(mlnet.simulate(60, 8, rank=2, rng=0).endog).rank
+    (2, 2)
+    """
+    model = model_or_data.model if isinstance(model_or_data, LSMResults) else model_or_data
+    if not isinstance(model, MultilayerLSM):
+        model = MultilayerLSM(model, rank="auto", **model_kwds)
+    elif model_kwds:
+        raise TypeError(f"{', '.join(model_kwds)} cannot be given together with a model")
+    options.one_of(criterion, get_args(Criterion), "criterion")
+    unknown: list[Field] = ["rank"]
+    if model.form.centred and not (model.exog or model.form.common):
+        unknown.append("degree_rank")
+    most, seed = options.whole_number(max_rank, "max_rank", 1), options.seed_from(rng)
+    with serial_blas(), model.naming_covariates():
+        sample = model.usable_sample(n_jobs)
+        choice = choose_ranks(sample, model.likelihood, model.form, unknown, seed, most, criterion)
+    return RankSelection(choice, criterion, sample, model.likelihood)
