@@ -86,16 +86,16 @@ def conclude(
     diagnostics, bias_score = diagnose(point, variance)
     sides = zip((blocks.senders, blocks.receivers), at.connection.shape[1:], strict=True)
     noise = Sides(*(diagnostics.dispersion * side.positions.inverse[:k, :k] for side, k in sides))
-    heavy_pairs = plan.pairs_weigh(diagnostics, design.pattern.movable, sample.source)
+    by_pair = plan.pair_leverage(design.pattern.movable, sample.source)
     leverage = plan.unblocked_leverage(diagnostics, design)
     needed = plan.needs_exact_covariance(
-        diagnostics, leverage, _largest_share(noise, nodes), heavy_pairs
+        diagnostics, leverage, _largest_share(noise, nodes), by_pair
     )
     arrow, jackknifed = None, None
     if plan.takes_exact_covariance(needed, design):
         arrow = Arrow(point, design, observed=plan.pairs_persist(diagnostics))
         jackknifed = jackknife_scores(arrow, predictor_variance(point, blocks.position_variances()))
-    elif heavy_pairs > plan.PAIR_LEVERAGE:
+    elif plan.corrects_whole_pairs(diagnostics, by_pair):
         jackknifed = blockwise_jackknife_scores(point.surface, node_regressors(point), variance)
 
     structure = uncorrected = normalize(at, nodes, centred)

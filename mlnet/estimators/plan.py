@@ -14,9 +14,9 @@ UNEVEN = 0.25
 #: Beyond these, the diagonal blocks of the information no longer stand for the whole.
 HIGH_LEVERAGE = 0.03
 NOISY_POSITIONS = 0.05
-#: A persistent pair's leverage is corrected for above the first, and exactly above the second.
-PAIR_LEVERAGE = 0.03
-HIGH_PAIR_LEVERAGE = 0.15
+#: From these on, a whole pair's leverage matters: for the positions, or for all if pairs persist.
+PAIR_LEVERAGE = 0.12
+PERSISTENT_PAIR_LEVERAGE = 0.03
 #: With persistent pairs, no blockwise correction makes up for more leverage than this.
 DOMINANT_LEVERAGE = 0.15
 #: The exact covariance is always taken below the first cost, and never above the others.
@@ -48,14 +48,15 @@ def choose_correction(wanted: bool, has_positions: bool, diagnostics: Diagnostic
     return "sign flips" if has_positions and departs else "analytic"
 
 
-def pairs_weigh(diagnostics: Diagnostics, widths: Iterable[int], source: Source) -> float:
-    """A pair's leverage on the parameters that each side's nodes have in all layers.
-
-    It counts only if pairs persist, as it is otherwise spread over the layers.
-    """
+def pair_leverage(widths: Iterable[int], source: Source) -> float:
+    """A typical pair's leverage on the parameters that each side's nodes have in all layers."""
     directions = 1 if source.bipartite else 2 / source.cells_per_observation
-    shares = (width / others for width, others in zip(widths, source.shape[:0:-1], strict=True))
-    return pairs_persist(diagnostics) * directions * sum(shares)
+    return directions * sum(width / others for width, others in zip(widths, source.shape[:0:-1], strict=True))
+
+
+def corrects_whole_pairs(diagnostics: Diagnostics, pair_leverage: float) -> bool:
+    """Whether scaling each cell's score for its own leverage would leave too much out."""
+    return pair_leverage > (PERSISTENT_PAIR_LEVERAGE if pairs_persist(diagnostics) else PAIR_LEVERAGE)
 
 
 def unblocked_leverage(diagnostics: Diagnostics, design: Design) -> float:
@@ -69,7 +70,8 @@ def needs_exact_covariance(
 ) -> bool:
     """Whether some pairs, or the error in the positions, weigh too much for blocks."""
     noisy = diagnostics.persistence * position_noise > NOISY_POSITIONS
-    return noisy or leverage > HIGH_LEVERAGE or pair_leverage > HIGH_PAIR_LEVERAGE
+    heavy = pairs_persist(diagnostics) and pair_leverage > PAIR_LEVERAGE
+    return noisy or heavy or leverage > HIGH_LEVERAGE
 
 
 def is_dominated(diagnostics: Diagnostics, leverage: float) -> bool:
