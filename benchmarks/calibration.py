@@ -12,11 +12,12 @@ from designs import settings
 
 import mlnet
 
-COVERAGES = ["connection", "L1_1", "positions", "covariates"]
+COVERAGES = ["connection", "L1_1", "positions", "regions", "covariates"]
 BANDS = {
     "A": dict.fromkeys(COVERAGES, (0.93, 0.97)) | {"size": (0.03, 0.07)},
     "B": dict.fromkeys(COVERAGES, (0.92, 0.98)) | {"size": (0.0, 0.09)},
 }
+BANDS["C"] = BANDS["A"]
 COLUMNS = [*COVERAGES, "size", "power", "unanswered"]
 
 

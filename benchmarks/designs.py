@@ -11,9 +11,25 @@ import numpy as np
 import pandas as pd
 
 import mlnet
-from mlnet.families import Binomial, Gaussian, Poisson
+from mlnet.families import Binomial, Gamma, Gaussian, NegativeBinomial, Poisson, Tweedie, links
 
 FAMILIES = {"Gaussian": Gaussian, "Poisson": Poisson, "logit": Binomial}
+OTHER_FAMILIES = {
+    "probit": {"family": Binomial(links.Probit())},
+    "cloglog": {"family": Binomial(links.CLogLog()), "level": -0.5},
+    "binomial, 5 trials": {"family": Binomial(), "trials": 5, "strength": 0.35},
+    "negative binomial": {"family": NegativeBinomial(alpha=0.5)},
+    "negative binomial, estimated": {"family": NegativeBinomial(alpha=0.5)},
+    "Gamma": {"family": Gamma(links.Log())},
+    "Tweedie 1.5": {"family": Tweedie(links.Log(), 1.5)},
+    "log-log (generic)": {"family": Binomial(links.LogLog()), "level": 0.5},
+    "Gamma, inverse (generic)": {"family": Gamma(), "level": 5, "strength": 0.2, "scale": 0.02},
+    "by layer": {
+        "family": [Gaussian(), Poisson(), Binomial(), Gamma(links.Log()), Binomial(links.Probit())]
+        * 4,
+        "scale": np.geomspace(0.25, 2, 20),
+    },
+}
 STRENGTH = {"Gaussian": 1.0, "Poisson": 0.35, "logit": 0.7}
 ANSWERED = {"power": (0.85, 1.0), "unanswered": (0.0, 0.02)}
 
@@ -33,7 +49,8 @@ class Setting:
 
 
 def base(n, n_layers, family, rng, **options):
-    return mlnet.simulate(n, n_layers, family=FAMILIES[family](), rng=rng, **options)
+    distribution = OTHER_FAMILIES.get(family) or {"family": FAMILIES[family]()}
+    return mlnet.simulate(n, n_layers, rng=rng, **distribution, **options)
 
 
 def diagonal(n, n_layers, family, rng, signs, **options):
@@ -57,9 +74,14 @@ def rows(group, name, methods, draw, *shape, families=FAMILIES, draws=50, kwds=N
     for family in families:
         for method in methods:
             design = partial(draw, *shape, family, **options)
-            model = {"degree_rank": 2 if method == "fusion" else None}
+            model = {"degree_rank": None if method == "joint" else options.get("degree_rank")}
+            if family.endswith("estimated"):
+                model["family"] = NegativeBinomial()
             keywords = (kwds or {}) | {"model_kwds": model | (kwds or {}).get("model_kwds", {})}
-            label = f"{name} ({shape[0]}, {shape[1]})"
+            if method == "mode3":
+                keywords["model"] = mlnet.Mode3LSM
+            size = " x ".join(map(str, np.atleast_1d(shape[0])))
+            label = f"{name} ({size}, {shape[1]})"
             yield Setting(
                 group, label, family, method, lambda design=design: design, draws, keywords
             )
@@ -88,6 +110,7 @@ def settings():
     yield from group_b(both, joint)
     if "MLNET_DATA" in os.environ:
         yield from trade_rows()
+    yield from group_c(joint)
 
 
 def group_b(both, joint):
@@ -120,6 +143,32 @@ def group_b(both, joint):
         ):
             setting.bands = {}
             yield setting
+
+
+def group_c(joint):
+    yield from rows("C", "many layers", ["mode3", "joint"], base, 30, 1500, degree_rank=2)
+    yield from rows("C", "bipartite", joint, base, (150, 60), 20)
+    yield from rows("C", "other families", joint, base, 120, 20, families=OTHER_FAMILIES)
+    common = {"common_connection": True, "draws": 200, "kwds": {"power_draws": 0}}
+    yield from rows(
+        "C", "common matrix", joint, base, 120, 10, families=["Poisson", "logit"], **common
+    )
+    none = {"degree_rank": 0, "families": ["Poisson", "logit"]}
+    yield from rows("C", "no degree effects", ["fusion"], base, 120, 20, **none)
+    yield from rows("C", "no degree effects", ["mode3"], base, 30, 200, **none)
+    some = ["probit", "negative binomial, estimated", "Gamma", "by layer"]
+    yield from rows("C", "other families", ["fusion"], base, 120, 20, degree_rank=2, families=some)
+    # The conditions of group B for the mode-3 estimator, with its degree rank left to the data.
+    counts = {"families": ["Poisson"], "kwds": {"model_kwds": {"degree_rank": None}}}
+    for name, options in [
+        ("few edges", {"degree_rank": 1, "level": -3.5, "strength": 0.6}),
+        (
+            "persistent pairs",
+            {"degree_rank": 1, "noise": noises.persistent_counts, "strength": 0.6},
+        ),
+        ("degree effects of full rank", {}),
+    ]:
+        yield from rows("B", name, ["mode3"], base, 30, 200, **counts, **options)
 
 
 @cache

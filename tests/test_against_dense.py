@@ -12,7 +12,7 @@ from scipy import stats
 import mlnet
 from mlnet.estimators import plan
 from mlnet.families import Binomial, Poisson
-from mlnet.inference import bias, jackknife
+from mlnet.inference import bias, jackknife, thin_layers
 from mlnet.inference.diagnostics import diagnose
 from mlnet.inference.leverage import predictor_variance
 from mlnet.optimize import hessian
@@ -79,6 +79,7 @@ def test_unfolding_solve_inverts_the_hessian(transposed):
 def test_exact_covariance_is_the_dense_sandwich(tiny, observed, corrected, monkeypatch):
     monkeypatch.setattr(plan, "PERSISTENT", 0 if observed else np.inf)
     monkeypatch.setattr(jackknife, "NEGLIGIBLE", 0)
+    monkeypatch.setattr(thin_layers, "NEGLIGIBLE", np.inf)
     results = fit(tiny, (2, 1), cov_kwds={"use_correction": corrected}, **RAW)
     dense = Dense(results.model, results.estimate.structure)
     assert np.abs(dense.jacobian.T @ dense.score).max() < 1e-5

@@ -65,7 +65,7 @@ def test_a_fitted_model_as_the_truth_with_any_number_of_processes():
     results = fit(mlnet.simulate(30, 4, rank=1, coef=[0.5], missing=0.1, rng=0), 1)
     one, two = (study(results, 10, n_jobs=n_jobs) for n_jobs in (1, 2))
     assert list(one.index) == [
-        "connection", "L1_1", "positions", "covariates", "size", "power", "unanswered",
+        "connection", "L1_1", "positions", "regions", "covariates", "size", "power", "unanswered",
     ]  # fmt: skip
     np.testing.assert_allclose(one, two)
     assert one.rate["positions"] > 0.9

@@ -83,7 +83,9 @@ def fit_fusion(
             surface=Surface.at(source, surface.likelihood, free.factors),
             leverage=Form(rank).count_parameters(sample) / sample.nobs,
         )
-    if plan.corrects_whole_pairs(diagnostics, plan.pair_leverage(np.add(rank, degree_rank), source)):
+    if plan.corrects_whole_pairs(
+        diagnostics, plan.pair_leverage(np.add(rank, degree_rank), source)
+    ):
         scores = blockwise_jackknife_scores(
             influence.surface, loading_regressors(modes), influence.leverage
         )

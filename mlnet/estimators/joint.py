@@ -26,9 +26,10 @@ from mlnet.inference.layer_elimination import Design
 from mlnet.inference.leverage import predictor_variance
 from mlnet.inference.normalize import normalize, standardized_direction, with_signs_of
 from mlnet.inference.pair_leverage import blockwise_jackknife_scores
+from mlnet.inference.thin_layers import thinness
 from mlnet.optimize.newton import Stopping, maximize
 from mlnet.optimize.point import Problem, Surface
-from mlnet.predictor.effects import DegreeEffects
+from mlnet.predictor.effects import DegreeEffects, Levels
 from mlnet.predictor.node_blocks import PositionedBlocks
 from mlnet.predictor.structure import Structure
 from mlnet.predictor.tucker import Tucker
@@ -105,13 +106,23 @@ def conclude(
             point, variance, sample.order, settings.seed, arrow, jackknifed
         )
         noise = _position_noise(at, predictor, errors)
+    thin = thinness(point, design)
     if correction != "none":
-        params = bias.remove_bias(point, bias_score, settings.stopping.tol * diagnostics.dispersion)
+        tolerance = settings.stopping.tol * diagnostics.dispersion
+        params = bias.remove_bias(point, bias_score, tolerance, predictor.by_layer(1 - thin))
         structure = normalize(bias.deflated(predictor.plain(params), noise, nodes), nodes, centred)
         uncorrected = with_signs_of(uncorrected, structure)
 
     influence = joint_influence(
-        point, design, structure, coef_directions, variance, settings.bias_correction, arrow
+        point,
+        design,
+        structure,
+        coef_directions,
+        variance,
+        arrow,
+        settings.bias_correction,
+        thin,
+        diagnostics.dispersion,
     )
     record = Plan(
         bias=correction,
@@ -128,16 +139,21 @@ def conclude(
     )
 
 
-def refit_effects(surface: Surface, structure: Structure, start: Sequence[Array]) -> Structure:
+def refit_effects(
+    surface: Surface, structure: Structure, start: Sequence[Array] | None = None
+) -> Structure:
     """A structure with the free degree effects that fit best beside the rest of it.
 
-    The fitted means then add up to the observed totals of each node in each layer.
+    The fitted means then add up to the observed totals of each node in each layer. Without a
+    ``start`` for the effects, only each layer's level is fitted.
     """
-    predictor = DegreeEffects(structure.factors)
+    factors = structure.factors
+    predictor = Levels(factors) if start is None else DegreeEffects(factors)
+    params = np.zeros(predictor.size) if start is None else predictor.join(start)
     problem = Problem(surface.source, surface.likelihood, predictor)
     stopping = Stopping(maxiter=200, tol=1e-9 if surface.source.dtype is np.float64 else 1e-3)
-    row, column = predictor.split(maximize(problem, predictor.join(start), stopping).point.params)
-    return structure._replace(sender_effects=row, receiver_effects=column)
+    fitted = maximize(problem, params, stopping).point.factors
+    return structure._replace(sender_effects=fitted.row, receiver_effects=fitted.column)
 
 
 def _largest_share(noise: Sides, nodes: Sides) -> float:

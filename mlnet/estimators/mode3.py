@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from mlnet.errors import Refusal
 from mlnet.estimators.form import Form
 from mlnet.estimators.joint import conclude, search_joint
 from mlnet.estimators.search import Settings
@@ -12,10 +13,14 @@ from mlnet.estimators.starts import fit_baseline, fitted_to_residuals
 from mlnet.families import Likelihood
 from mlnet.inference.degree_test import degree_scores, degree_test, omitted_variance
 from mlnet.inference.estimate import Estimate
-from mlnet.inference.influence import Blocks
+from mlnet.inference.layer_elimination import Design
+from mlnet.inference.thin_layers import thinness
 from mlnet.optimize.point import Point
 from mlnet.predictor.mode3 import Mode3, Mode3Blocks
 from mlnet.predictor.structure import Structure
+
+#: The layers, each counting by its information, may be this thin on average.
+MOST_THINNESS = 0.5
 
 
 def fit_mode3(
@@ -39,8 +44,21 @@ def fit_mode3(
         settings = settings._replace(n_starts=1)
     found = search_joint(sample, baseline, start, settings)
     del baseline
+    _check_thick_enough(found.maximum.point)
     estimate = conclude(sample, found._replace(shortfalls=shortfalls or found.shortfalls), settings)
     return _with_omitted_effects(estimate, found.maximum.point, sample, settings.seed)
+
+
+def _check_thick_enough(point: Point) -> None:
+    predictor = point.problem.predictor
+    assert isinstance(predictor, Mode3)
+    design = Design(predictor, point.params)
+    if np.average(thinness(point, design), weights=point.layer_weights) > MOST_THINNESS:
+        raise Refusal(
+            f"the typical layer has hardly more edges than its {design.n_own} parameters, so the "
+            "positions would have no valid errors; pool the layers into fewer, or lower rank or "
+            "degree_rank"
+        )
 
 
 def _with_omitted_effects(estimate: Estimate, point: Point, sample: Sample, seed: int) -> Estimate:
@@ -60,13 +78,7 @@ def _with_omitted_effects(estimate: Estimate, point: Point, sample: Sample, seed
         )
     ]
     extra = omitted_variance(influence, point, each_side)
-    unseen = influence.unseen or Blocks(
-        0 * extra,
-        *(
-            np.zeros((len(live), k, k))
-            for live, k in zip(sample.nodes, predictor.rank, strict=True)
-        ),
-    )
-    influence = replace(influence, unseen=unseen._replace(connection=unseen.connection + extra))
+    assert influence.unseen is not None
+    influence.unseen.connection[:] += extra
     test = degree_test(each_side[:1] if sample.source.symmetric else each_side)
-    return replace(estimate, influence=influence, degree_test=test)
+    return replace(estimate, degree_test=test)

@@ -51,12 +51,16 @@ def choose_correction(wanted: bool, has_positions: bool, diagnostics: Diagnostic
 def pair_leverage(widths: Iterable[int], source: Source) -> float:
     """A typical pair's leverage on the parameters that each side's nodes have in all layers."""
     directions = 1 if source.bipartite else 2 / source.cells_per_observation
-    return directions * sum(width / others for width, others in zip(widths, source.shape[:0:-1], strict=True))
+    return directions * sum(
+        width / others for width, others in zip(widths, source.shape[:0:-1], strict=True)
+    )
 
 
 def corrects_whole_pairs(diagnostics: Diagnostics, pair_leverage: float) -> bool:
     """Whether scaling each cell's score for its own leverage would leave too much out."""
-    return pair_leverage > (PERSISTENT_PAIR_LEVERAGE if pairs_persist(diagnostics) else PAIR_LEVERAGE)
+    return pair_leverage > (
+        PERSISTENT_PAIR_LEVERAGE if pairs_persist(diagnostics) else PAIR_LEVERAGE
+    )
 
 
 def unblocked_leverage(diagnostics: Diagnostics, design: Design) -> float:

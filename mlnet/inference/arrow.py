@@ -22,7 +22,8 @@ def arrow_cost(design: Design) -> tuple[float, float]:
     """About how many bytes and floating-point operations the exact covariance takes."""
     n_layers, pairs = len(design.matrices), design.n_nodes[0] * design.n_nodes[1]
     entries, own, shared = design.n_entries, design.n_own, design.n_shared
-    held = own * (own + shared) + 2 * entries * shared + pairs * (6 + entries / 2)
+    reported = design.predictor.interaction(design.params).connection[0].size
+    held = own * (own + shared) + 2 * entries * shared + pairs * (6 + reported)
     by_layer = n_layers * own * (own**2 + own * shared + shared**2)
     by_pair = pairs * shared * (shared / 2 + n_layers * (2 + 2 * entries))
     return 8.0 * (n_layers * held + 4 * shared**2), 2.0 * (by_layer + by_pair)
@@ -50,7 +51,7 @@ class Arrow:
     """
 
     def __init__(self, point: Point, design: Design, observed: bool) -> None:
-        self.point, self.design = point, design
+        self.point, self.design, self.observed = point, design, observed
         source = point.problem.source
         information, bend = np.zeros((2, design.n_shared, design.n_shared))
         stored: list[Array] = []

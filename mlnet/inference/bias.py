@@ -136,10 +136,11 @@ def _second_order_score(point: Point, scores: Callable[[Cells], Array], error: A
     return predictor.pull(point.params, score) + bent
 
 
-def remove_bias(point: Point, score: Array, tolerance: float) -> Array:
+def remove_bias(point: Point, score: Array, tolerance: float, trust: Array | float = 1.0) -> Array:
     """The parameters less the bias that a second-order ``score`` causes, and the ridge's pull.
 
-    The same solve takes what is left of the way to the maximum.
+    The same solve takes what is left of the way to the maximum. ``trust`` is the share of the
+    correction that each parameter takes.
     """
     predictor, target = point.problem.predictor, score + point.ridge_score - point.score
     most = MOST_GROWTH * point.largest_interaction()
@@ -149,7 +150,7 @@ def remove_bias(point: Point, score: Array, tolerance: float) -> Array:
             bias, damping = solve(
                 point, target, damping=damping, relative=1e-10, absolute=tolerance
             )
-        corrected = predictor.retract(point.params - length * bias)
+        corrected = predictor.retract(point.params - length * trust * bias)
         if point.largest_interaction(corrected) <= most:
             return corrected
         # An expansion cannot be followed far along a direction in which the likelihood is flat.

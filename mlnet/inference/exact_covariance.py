@@ -22,13 +22,18 @@ from mlnet.predictor.factors import gram
 class _Errors(NamedTuple):
     """What some pairs, along the last axis, add to the errors.
 
-    ``axes`` is the linear map of the positions that best accounts for their error when each node
-    counts by its information. It is large where poorly measured nodes sway the normalisation.
+    Attributes
+    ----------
+    compared
+        ``connection`` as it counts in a comparison of whole matrices. That leaves out the linear
+        map which best accounts for the positions' error, each node counting by its information.
+        It also leaves out the positions' error times a layer's residuals: under the null that is
+        a product of two noises, whose variance the scores at the fitted positions hold already.
     """
 
     coef: Array
     connection: Array
-    axes: Array
+    compared: Array
 
 
 class ExactCovariance(Covariance):
@@ -40,9 +45,8 @@ class ExactCovariance(Covariance):
         self._exact, arrow = exact, exact.arrow
         n_layers, n_entries, size = arrow.curvature.shape
         own_inverse = arrow.own_inverse[:, :n_entries, :n_entries]
-        self._response = exact.gains.connection @ (
-            arrow.response[:, :n_entries] - own_inverse @ arrow.curvature
-        )
+        self._bent = exact.gains.connection @ own_inverse @ arrow.curvature
+        self._response = exact.gains.connection @ arrow.response[:, :n_entries] - self._bent
         self._tiles = by_pair_block(
             source.shape, 4 * (n_entries + size // n_layers), source.bipartite
         )
@@ -62,7 +66,7 @@ class ExactCovariance(Covariance):
         self.angle_bse = np.sqrt(angles.variance[0])
 
     def _reported_errors(self, cells: Cells) -> tuple[Array, Array, list[Array]]:
-        """Each pair's effect on the angles, the coefficients, and the matrices and positions."""
+        """Each pair's effect on the angles, the shared parameters, and the reported estimates."""
         exact, arrow, rotation = self._exact, self._exact.arrow, self.rotation
         block = PairBlock(self.influence, self.grouping, cells)
         direct = block.errors(exact.direct).astype(float, copy=False)
@@ -71,7 +75,7 @@ class ExactCovariance(Covariance):
         scores += np.tensordot(arrow.curvature, direct, axes=((0, 1), (0, 1)))
         shared = arrow.observed_inverse @ scores
 
-        sender, receiver, coef = arrow.design.split_shared(shared)
+        sender, receiver, _ = arrow.design.split_shared(shared)
         unturned = [
             exact.gains.connection @ direct - np.tensordot(self._response, shared, 1),
             exact.gains.sender @ sender.swapaxes(0, 1),
@@ -82,16 +86,19 @@ class ExactCovariance(Covariance):
         turned = [
             e + np.tensordot(turn, angles, 1) for e, turn in zip(unturned, turns, strict=True)
         ]
-        return angles, coef, turned
+        return angles, shared, turned
 
     def _on_block(self, cells: Cells) -> tuple[_Errors, list[Spread]]:
-        angles, coef, turned = self._reported_errors(cells)
+        angles, shared, turned = self._reported_errors(cells)
+        coef = self._exact.arrow.design.split_shared(shared)[-1]
         spreads = [Spread.of(errors) for errors in (angles[None], coef[None], *turned)]
         axes = [
             (regression @ errors.swapaxes(0, 1)).reshape(len(regression) ** 2, coef.shape[-1])
             for regression, errors in zip(self._regressions, turned[1:], strict=True)
         ]
-        return _Errors(coef.copy(), turned[0], np.concatenate(axes)), spreads
+        compared = turned[0] + np.tensordot(self._moves, np.concatenate(axes), 1)
+        compared -= np.tensordot(self._bent, shared, 1)
+        return _Errors(coef.copy(), turned[0], compared), spreads
 
     def _partialled_scores(self, cells: Cells, scores: Array) -> Array:
         """``(G, rows, columns)``: the score for the shared parameters, with layers refitted."""
@@ -119,10 +126,9 @@ class ExactCovariance(Covariance):
         return result
 
     def _pair_errors(self, contrasts: Contrasts, turned: bool) -> Iterator[Array]:
-        moves = contrasts.on_layers(self._moves[contrasts.layers]) * (not turned)
-        for coef, connection, axes in self._errors:
-            entries = contrasts.on_layers(connection[contrasts.layers])
-            yield contrasts.coef @ coef + entries + moves @ axes
+        for coef, connection, compared in self._errors:
+            entries = (connection if turned else compared)[contrasts.layers]
+            yield contrasts.coef @ coef + contrasts.on_layers(entries)
 
     def node_difference(self, side: int, first: int, second: int) -> Array:
         if side not in self._between_nodes:

@@ -13,7 +13,7 @@ from mlnet.optimize.point import Point, Surface
 from mlnet.predictor.blocks import (
     invert,
     invert_stack,
-    matrix_function,
+    noise_inflation,
     reciprocal,
     squares,
     stack,
@@ -23,9 +23,6 @@ from mlnet.predictor.blocks import (
 from mlnet.predictor.factors import gram
 from mlnet.predictor.structure import Structure, leading_directions, side_by_side
 from mlnet.predictor.unfolding import Unfolded, UnfoldingBlocks
-
-#: A factor that is all noise has no curvature left, and keeps this share so as to stay finite.
-LEAST_CURVATURE = 0.05
 
 
 class Mode(NamedTuple):
@@ -106,10 +103,7 @@ def loading_variance(point: Point, blocks: UnfoldingBlocks, leverage: float) -> 
     noise = unpack(blocks.predictor.orient(*sums)[0].sum(axis=0))
     signal = blocks.predictor.orient(*point.information[:2])[0][:, :-1, :-1].sum(axis=0)
     plain = np.moveaxis(invert((1 - leverage) * signal), -1, 0)
-    root = matrix_function(plain, lambda v: np.sqrt(v.clip(0)))
-    shares = root @ np.moveaxis(noise, -1, 0) @ root
-    inflation = matrix_function(shares, lambda v: 1 / (1 - v).clip(LEAST_CURVATURE))
-    return np.moveaxis(root @ inflation @ root, 0, -1)
+    return np.moveaxis(noise_inflation(plain, np.moveaxis(noise, -1, 0)) @ plain, 0, -1)
 
 
 def position_variances(structure: Structure, modes: Sequence[Mode]) -> Sides:

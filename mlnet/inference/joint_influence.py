@@ -11,10 +11,11 @@ from mlnet.inference.arrow import Arrow
 from mlnet.inference.influence import Blocks, Directions, Exact, Influence
 from mlnet.inference.layer_elimination import Design
 from mlnet.inference.normalize import nearest_rotation, standardized_direction
+from mlnet.inference.thin_layers import regressor_noise
 from mlnet.optimize.demean import fit_effects
 from mlnet.optimize.hessian import solve
 from mlnet.optimize.point import Point
-from mlnet.predictor.blocks import invert_stack, reciprocal, stack, with_ones
+from mlnet.predictor.blocks import invert_stack, noise_inflation, reciprocal, stack, with_ones
 from mlnet.predictor.factors import with_effects
 from mlnet.predictor.mode3 import Mode3Blocks
 from mlnet.predictor.node_blocks import NodeBlocks, PositionedBlocks
@@ -56,10 +57,15 @@ def joint_influence(
     reported: Structure,
     coef_directions: Sequence[Array],
     variance: Sides,
-    corrected: bool,
     arrow: Arrow | None,
+    corrected: bool,
+    thin: Array,
+    dispersion: float,
 ) -> Influence:
-    """The influence at the maximum ``point``, on the axes of the ``reported`` estimate."""
+    """The influence at the maximum ``point``, on the axes of the ``reported`` estimate.
+
+    ``corrected`` says whether that is corrected for bias, and ``thin`` is each layer's `thinness`.
+    """
     problem, blocks, predictor, at = point.problem, point.blocks, design.predictor, design.at
     assert isinstance(blocks, PositionedBlocks)
     own_entries, counts = design.pattern.entries, [int(live.sum()) for live in predictor.nodes]
@@ -80,26 +86,31 @@ def joint_influence(
     moment = problem.units**2 * (entries.T @ entries) / len(entries)
     pull = problem.ridges * np.prod(counts) * steps[0] * entries.any(axis=0)
     shrunk, informations = (
-        [_shrinkage(pull, moment, entry_axes, corrected)],
+        [_shrinkage(pull, moment, entry_axes, corrected * (1 - thin))],
         [_information(steps[0], entry_axes)],
     )
-    inverses = []
-    for matrices, node_blocks, count, axis in zip(
-        (design.matrices, design.matrices.mT),
-        (blocks.senders, blocks.receivers),
-        counts[::-1],
-        axes,
-        strict=True,
-    ):
+    inverses, counted = [], arrow is not None and arrow.observed
+    noises = regressor_noise(
+        point, design, (not counted) * dispersion * (steps[0] - pull @ steps[0])
+    )
+    for side, node_blocks in enumerate((blocks.senders, blocks.receivers)):
+        matrices, count, axis = (
+            design.matrices.mT if side else design.matrices,
+            counts[1 - side],
+            axes[side],
+        )
         inverse = np.moveaxis(node_blocks.positions.inverse, -1, 0)
         movable = inverse.shape[-1]
         energy = np.sum(problem.ridges * matrices @ matrices.mT, axis=0)[:movable, :movable]
-        shrunk.append(
-            _shrinkage(count * inverse @ energy, np.eye(movable), axis[:, :movable], corrected)
+        gain, left = _shrinkage(
+            count * inverse @ energy, np.eye(movable), axis[:, :movable], corrected
         )
+        shrunk.append((gain @ noise_inflation(inverse, noises[side]), left))
         inverses.append(shrunk[-1][0] @ inverse)
         informations.append(_information(inverse, axis[:, :movable]))
     gains, pulls = (Blocks(*parts) for parts in zip(*shrunk, strict=True))
+
+    pulls.connection[:] += dispersion * thin * (entry_axes @ steps[0] @ entry_axes.T)
 
     shared, response = list(coef_directions), None
     if shared or predictor.common:
@@ -120,7 +131,7 @@ def joint_influence(
         Blocks(*informations),
         _as_directions(point, shared) if shared else None,
         response,
-        pulls if problem.ridge else None,
+        pulls,
         exact,
         centred=predictor.centred,
     )
@@ -183,7 +194,7 @@ def _information(variance: Array, axes: Array) -> Array:
 
 
 def _shrinkage(
-    pull: Array, second_moment: Array, axes: Array, corrected: bool
+    pull: Array, second_moment: Array, axes: Array, corrected: Array | bool
 ) -> tuple[Array, Array]:
     """What takes errors to the reported estimates, and the mean square of the ridge's pull.
 
@@ -191,7 +202,7 @@ def _shrinkage(
     ``I + A``, which leaves ``A^2`` of a parameter with the given second moment.
     """
     gain = axes @ (np.eye(pull.shape[-1]) + corrected * pull)
-    left = axes @ (pull @ pull if corrected else pull)
+    left = axes @ (pull + corrected * (pull @ pull - pull))
     return gain, left @ second_moment @ left.swapaxes(1, 2)
 
 

@@ -25,7 +25,7 @@ class Design:
     """What each parameter of a `Tucker` predictor multiplies, at one point."""
 
     def __init__(self, predictor: Tucker, params: Array) -> None:
-        self.predictor, self.at = predictor, predictor.structure(params)
+        self.predictor, self.params, self.at = predictor, params, predictor.structure(params)
         self.pattern, self.matrices = predictor.pattern(self.at), predictor.interacting(params)
         self.n_nodes = [len(live) for live in predictor.nodes]
         self.n_entries = len(self.pattern.entries)

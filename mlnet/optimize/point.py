@@ -209,8 +209,10 @@ class Point:
         return factors.largest_interaction(self.problem.likelihood.unit)
 
     def release(self) -> None:
-        """Give up the cached cells."""
+        """Give up the cached cells and blocks."""
         self._cache = {}
+        for name in ("information", "blocks"):
+            vars(self).pop(name, None)
 
     @cached_property
     def information(self) -> Information:

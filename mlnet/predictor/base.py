@@ -45,6 +45,7 @@ class Predictor(ABC):
     def __init__(self, shapes: Sequence[tuple[int, ...]]) -> None:
         self._shapes = shapes
         self._edges = np.cumsum([0, *map(prod, shapes)]).tolist()
+        self.size = self._edges[-1]
 
     def split(self, flat: Array) -> list[Array]:
         """Views of the parts of a flat vector."""

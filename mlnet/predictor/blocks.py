@@ -13,6 +13,8 @@ from mlnet._typing import Array
 
 #: A pivot this small a share of its diagonal entry marks a direction without information.
 SINGULAR = 1e-10
+#: A direction whose information is all noise keeps this share of it, so as to stay finite.
+LEAST_CURVATURE = 0.05
 
 
 def invert(blocks: Array) -> Array:
@@ -86,6 +88,15 @@ def matrix_function(matrices: Array, function: Callable[[Array], Array]) -> Arra
     """Apply a function to the eigenvalues of symmetric matrices, ``(..., d, d)``."""
     values, vectors = np.linalg.eigh(matrices)
     return (vectors * function(values)[..., None, :]) @ vectors.swapaxes(-1, -2)
+
+
+def noise_inflation(inverse: Array, noise: Array) -> Array:
+    """``(I - inverse noise)^-1``: takes an inverse information to that without the noise in it."""
+    root = matrix_function(inverse, lambda values: np.sqrt(values.clip(0)))
+    growth = matrix_function(
+        root @ noise @ root, lambda shares: 1 / (1 - shares).clip(LEAST_CURVATURE) - 1
+    )
+    return np.eye(noise.shape[-1]) + root @ growth @ invert_stack(root)
 
 
 def matrix_power(matrix: Array, power: float) -> Array:

@@ -1,10 +1,12 @@
 """The degree effects: their common level, their factor structure, and a fit of them alone."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from mlnet._typing import Array
 from mlnet.engine.sweep import Sides
-from mlnet.predictor.base import Information, Predictor
+from mlnet.predictor.base import BlockInverse, Information, Predictor
 from mlnet.predictor.blocks import reciprocal
 from mlnet.predictor.factors import Factors
 from mlnet.predictor.structure import Structure
@@ -66,7 +68,7 @@ class DegreeEffects(Predictor):
     def pull(self, params: Array, score: Factors) -> Array:
         return self.join([score.row, score.column])
 
-    def block_inverse(self, params: Array, information: Information) -> "EffectBlocks":
+    def block_inverse(self, params: Array, information: Information) -> BlockInverse:
         return EffectBlocks(self, information)
 
     def retract(self, params: Array) -> Array:
@@ -74,6 +76,35 @@ class DegreeEffects(Predictor):
 
     def reach(self, params: Array, covariate_sizes: Array, unit: Array) -> Array:
         return self.join([np.ones_like(side) / unit[:, 0] for side in self.split(params)])
+
+
+class Levels(DegreeEffects):
+    """One shift of each layer's effects is all that is fitted."""
+
+    def __init__(self, fixed: Factors) -> None:
+        Predictor.__init__(self, [(len(fixed.row), 1)])
+        self._fixed = fixed
+
+    def factors(self, params: Array) -> Factors:
+        half = params[:, None] / 2
+        return self._fixed._replace(row=self._fixed.row + half, column=self._fixed.column + half)
+
+    def push(self, params: Array, direction: Array) -> Factors:
+        nothing = Factors(*map(np.zeros_like, self._fixed))
+        return nothing._replace(row=nothing.row + direction[:, None])
+
+    def pull(self, params: Array, score: Factors) -> Array:
+        return score.row.sum(axis=1)
+
+    def block_inverse(self, params: Array, information: Information) -> BlockInverse:
+        return _Diagonal(reciprocal(information.rows[:, -1, -1].sum(axis=1)))
+
+
+class _Diagonal(NamedTuple):
+    variance: Array
+
+    def solve(self, score: Array) -> Array:
+        return self.variance * score
 
 
 class EffectBlocks:

@@ -118,6 +118,14 @@ class Tucker(Predictor):
         parts.coef[:] = covariate_sizes / np.max(unit)
         return result
 
+    def by_layer(self, values: Array) -> Array:
+        """A flat vector with ``(T, 1, 1)`` values for each layer's own parameters, and else one."""
+        result = np.ones(self.size)
+        parts = self.structure(result)
+        parts.connection[:] = values
+        parts.sender_effects[:] = parts.receiver_effects[:] = values[:, 0]
+        return result
+
     def interacting(self, params: Array) -> Array:
         """The matrices that stand between the two sides' positions in `factors`."""
         return self.structure(params).connection

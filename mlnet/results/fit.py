@@ -105,9 +105,11 @@ class FitResults:
     def structure(self) -> Structure:
         """The reported estimates, with the degree effects that go with them."""
         estimate = self.estimate
-        if self.model.degree_rank is not None:
-            return estimate.structure
-        structure = estimate.structure
+        structure, form = estimate.structure, self.model.form
+        if form.mode3 and form.centred and self.plan.bias != "none":
+            return refit_effects(estimate.influence.surface, structure)
+        if form.degree_rank is not None:
+            return structure
         if self.plan.bias != "none":
             start = estimate.uncorrected.effects
             structure = refit_effects(estimate.influence.surface, structure, start)

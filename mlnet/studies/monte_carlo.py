@@ -25,6 +25,8 @@ Design = Callable[[np.random.Generator], Simulation]
 POWER_DISTANCE = 5.0
 #: In each draw, at most this many pairs of layers are tested.
 MOST_TESTS = 50
+#: And at most this many nodes on each side get a confidence region.
+MOST_REGIONS = 15
 
 
 class _Draw(NamedTuple):
@@ -82,8 +84,9 @@ def monte_carlo(
     DataFrame
         The ``rate`` of each quantity, its Monte Carlo error ``mc_error`` across draws, and the
         number of ``draws`` behind it. Coverage is pooled over the ``connection`` entries,
-        ``L1_1`` alone, the ``positions`` and the ``covariates``, and is left out if the rank is not
-        the true one. ``unanswered`` is the share of draws that were refused, did not converge, or
+        ``L1_1`` alone, the coordinates of the ``positions``, their ``regions`` and the
+        ``covariates``, and is left out if the rank is not the true one.
+        ``unanswered`` is the share of draws that were refused, did not converge, or
         had no p-value for a true dimension.
     """
     from joblib import Parallel, delayed
@@ -197,16 +200,21 @@ class _Study(NamedTuple):
         covered = ((interval[0] <= values) & (values <= interval[1]))[results.params.notna()]
         n_coef = len(true.coef)
         entries = covered.iloc[n_coef:]
-        positions = []
+        positions, regions = [], []
         for side, live, target in zip(SIDES, results.sample.nodes, true.positions, strict=True):
             lower, upper = (
                 limit.to_numpy().T for limit in results.position_conf_int(self.alpha, side)
             )
             positions.append(((lower <= target) & (target <= upper))[:, live].ravel())
+            for node in np.flatnonzero(live)[: MOST_REGIONS * bool(len(target))]:
+                regions.append(
+                    results.position_region(node, self.alpha, side).contains(target[:, node])
+                )
         hits = {
             "connection": entries,
             "L1_1": entries[entries.index.str.match(r"L1_1\b")],
             "positions": np.concatenate(positions),
+            "regions": regions,
             "covariates": covered.iloc[:n_coef],
         }
         return {name: float(np.mean(hit)) for name, hit in hits.items() if len(hit)}
