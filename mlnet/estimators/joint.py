@@ -21,7 +21,12 @@ from mlnet.inference.arrow import Arrow
 from mlnet.inference.diagnostics import diagnose
 from mlnet.inference.estimate import Estimate, Plan
 from mlnet.inference.jackknife import jackknife_scores
-from mlnet.inference.joint_influence import coefficient_directions, joint_influence, node_regressors
+from mlnet.inference.joint_influence import (
+    LayerTerms,
+    coefficient_directions,
+    joint_influence,
+    node_regressors,
+)
 from mlnet.inference.layer_elimination import Design
 from mlnet.inference.leverage import predictor_variance
 from mlnet.inference.normalize import normalize, standardized_direction, with_signs_of
@@ -106,24 +111,17 @@ def conclude(
             point, variance, sample.order, settings.seed, arrow, jackknifed
         )
         noise = _position_noise(at, predictor, errors)
-    thin = thinness(point, design)
+    thin, gain = thinness(point, design), np.ones((1, 1, 1))
     if correction != "none":
         tolerance = settings.stopping.tol * diagnostics.dispersion
         params = bias.remove_bias(point, bias_score, tolerance, predictor.by_layer(1 - thin))
         structure = normalize(bias.deflated(predictor.plain(params), noise, nodes), nodes, centred)
         uncorrected = with_signs_of(uncorrected, structure)
+        if diagnostics.leverage > plan.NOTICEABLE_LEVERAGE:
+            gain = bias.correction_gain(point, variance, diagnostics.dispersion) ** (1 - thin)
 
-    influence = joint_influence(
-        point,
-        design,
-        structure,
-        coef_directions,
-        variance,
-        arrow,
-        settings.bias_correction,
-        thin,
-        diagnostics.dispersion,
-    )
+    layers = LayerTerms(settings.bias_correction, gain, thin, diagnostics.dispersion)
+    influence = joint_influence(point, design, structure, coef_directions, variance, arrow, layers)
     record = Plan(
         bias=correction,
         influence="blockwise" if arrow is None else "exact",

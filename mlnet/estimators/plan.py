@@ -11,6 +11,8 @@ from mlnet.inference.layer_elimination import Design
 #: Beyond these, the bias of independent cells with the family's variance is not the fit's.
 PERSISTENT = 1.25
 UNEVEN = 0.25
+#: Below this, the bias correction changes no standard error by a hundredth.
+NOTICEABLE_LEVERAGE = 0.01
 #: Beyond these, the diagonal blocks of the information no longer stand for the whole.
 HIGH_LEVERAGE = 0.03
 NOISY_POSITIONS = 0.05

@@ -17,14 +17,14 @@ import numpy as np
 
 from mlnet._typing import Array
 from mlnet.engine.source import Cells
-from mlnet.engine.sweep import Sides, Terms, margins
+from mlnet.engine.sweep import Sides, Terms, layer_sums, margins
 from mlnet.inference.arrow import Arrow
 from mlnet.inference.diagnostics import MOST_VARIANCE
 from mlnet.inference.leverage import leverage
 from mlnet.inference.normalize import aligned
 from mlnet.optimize.hessian import more_damping, solve
 from mlnet.optimize.point import Point
-from mlnet.predictor.blocks import matrix_function, stack
+from mlnet.predictor.blocks import matrix_function, reciprocal, stack
 from mlnet.predictor.factors import Factors, on_cells
 from mlnet.predictor.structure import Structure
 
@@ -158,6 +158,29 @@ def remove_bias(point: Point, score: Array, tolerance: float, trust: Array | flo
             damping = more_damping(damping)
         else:
             length /= 2
+
+
+def correction_gain(point: Point, variance: Sides, dispersion: float) -> Array:
+    """``(T, 1, 1)``: what removing the bias multiplies a layer's errors by.
+
+    Where the bend of the link changes with the predictor, as for binary data, the bias grows with
+    the estimate, and its removal takes a share of the error along.
+    """
+    likelihood, source = point.problem.likelihood, point.problem.source
+    if likelihood.linear or likelihood.log_link:
+        return np.ones((1, 1, 1))
+
+    def kernel(cells: Cells) -> list[Array]:
+        own, eta = point.surface.on(cells), point.surface.eta(cells)
+        step = np.asarray(SMALL_STEP * own.unit, eta.dtype)
+        slope = (own.bend(eta + step) - own.bend(eta - step)) / (2 * step)
+        return [
+            np.where(cells.observed(), slope, 0)
+            * leverage(variance, point.residuals(cells)[1], cells)
+        ]
+
+    slopes = layer_sums(source, kernel)[0, :, None, None] * reciprocal(point.layer_weights)
+    return 1 / (1 - np.clip(dispersion * slopes / 2, -MOST_NOISE, MOST_NOISE))
 
 
 def deflated(structure: Structure, position_variances: Sides, nodes: Sides) -> Structure:

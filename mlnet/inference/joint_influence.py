@@ -1,6 +1,7 @@
 """The influence of each cell on the maximum of a likelihood in both sides' positions."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,15 @@ from mlnet.predictor.factors import with_effects
 from mlnet.predictor.mode3 import Mode3Blocks
 from mlnet.predictor.node_blocks import NodeBlocks, PositionedBlocks
 from mlnet.predictor.structure import Structure
+
+
+class LayerTerms(NamedTuple):
+    """Whether the bias is removed, each layer's `correction_gain` and `thinness`, and the unit."""
+
+    corrected: bool
+    gain: Array
+    thin: Array
+    dispersion: float
 
 
 def coefficient_directions(point: Point) -> list[Array]:
@@ -58,14 +68,10 @@ def joint_influence(
     coef_directions: Sequence[Array],
     variance: Sides,
     arrow: Arrow | None,
-    corrected: bool,
-    thin: Array,
-    dispersion: float,
+    layers: LayerTerms,
 ) -> Influence:
-    """The influence at the maximum ``point``, on the axes of the ``reported`` estimate.
-
-    ``corrected`` says whether that is corrected for bias, and ``thin`` is each layer's `thinness`.
-    """
+    """The influence at the maximum ``point``, on the axes of the ``reported`` estimate."""
+    corrected, layer_gain, thin, dispersion = layers
     problem, blocks, predictor, at = point.problem, point.blocks, design.predictor, design.at
     assert isinstance(blocks, PositionedBlocks)
     own_entries, counts = design.pattern.entries, [int(live.sum()) for live in predictor.nodes]
@@ -110,6 +116,7 @@ def joint_influence(
         informations.append(_information(inverse, axis[:, :movable]))
     gains, pulls = (Blocks(*parts) for parts in zip(*shrunk, strict=True))
 
+    gains.connection[:] *= layer_gain
     pulls.connection[:] += dispersion * thin * (entry_axes @ steps[0] @ entry_axes.T)
 
     shared, response = list(coef_directions), None
