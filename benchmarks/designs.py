@@ -31,6 +31,7 @@ OTHER_FAMILIES = {
     },
 }
 STRENGTH = {"Gaussian": 1.0, "Poisson": 0.35, "logit": 0.7}
+PAPER = {"signs": [1, 0.7, 0.45], "degree_rank": 2}
 ANSWERED = {"power": (0.85, 1.0), "unanswered": (0.0, 0.02)}
 
 
@@ -89,8 +90,7 @@ def rows(group, name, methods, draw, *shape, families=FAMILIES, draws=50, kwds=N
 
 def settings():
     both, joint = ["fusion", "joint"], ["joint"]
-    paper = {"signs": [1, 0.7, 0.45], "degree_rank": 2}
-    yield from rows("A", "the paper's design", both, diagonal, 400, 50, **paper)
+    yield from rows("A", "the paper's design", both, diagonal, 400, 50, **PAPER)
     correlated = {"rank": 3, "degree_rank": 2, "degree_correlation": 0.7}
     yield from rows("A", "correlated degree loadings", both, base, 200, 50, **correlated)
     yield from rows("A", "degree effects of full rank", joint, base, 200, 50, rank=3)
@@ -104,7 +104,7 @@ def settings():
         "kwds": {"fit_kwds": {"bias_correction": False}, "power_draws": 0},
         "families": ["logit"],
     }
-    for setting in rows("-", "no bias correction", both, diagonal, 400, 50, **paper, **raw):
+    for setting in rows("-", "no bias correction", both, diagonal, 400, 50, **PAPER, **raw):
         setting.bands = {}
         yield setting
     yield from group_b(both, joint)

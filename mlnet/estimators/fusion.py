@@ -39,6 +39,7 @@ def fit_fusion(
     """Estimate the model whose degree effects have the given ranks."""
     source, nodes, rank, degree_rank = sample.source, sample.nodes, form.rank, form.degree_rank
     assert degree_rank is not None
+    fusion_limits.check_dense_enough(sample, likelihood, form)
     both = fit_modes(sample, likelihood, form, settings, start)
     fitted, diagnostics = both.fitted, both.diagnostics
     modes = [fitted[0].mode, fitted[-1].mode]

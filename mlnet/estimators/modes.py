@@ -8,7 +8,6 @@ import numpy as np
 
 from mlnet._typing import Array
 from mlnet.engine.sweep import Sides, run_together
-from mlnet.estimators import fusion_limits
 from mlnet.estimators.form import Form
 from mlnet.estimators.joint import search_joint
 from mlnet.estimators.search import Search, Settings, search
@@ -86,7 +85,6 @@ def fit_modes(
     """
     source, nodes, degree_rank = sample.source, sample.nodes, form.degree_rank
     assert degree_rank is not None
-    fusion_limits.check_dense_enough(sample, likelihood, form)
     baseline = fit_baseline(sample, likelihood, Form(form.rank))
     shortfalls: tuple[float, ...] = (0.0,)
     if start is None or baseline.likelihood.nuisance.size:

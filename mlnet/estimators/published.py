@@ -8,7 +8,9 @@ import numpy as np
 from mlnet._typing import Array
 from mlnet.engine.source import Cells
 from mlnet.engine.sweep import Sides, Terms, layer_sums, margins
+from mlnet.errors import Refusal
 from mlnet.estimators.form import Form
+from mlnet.estimators.fusion_limits import WAY_OUT
 from mlnet.estimators.joint import refit_effects
 from mlnet.estimators.modes import FittedMode, fit_modes
 from mlnet.estimators.search import Settings
@@ -64,6 +66,13 @@ def fit_published(
 ) -> Estimate:
     """Choose columns of the two unfoldings' factors, and fuse them by (11)."""
     assert form.degree_rank is not None
+    widths = np.add(form.rank, form.degree_rank)[::-1] + form.centred
+    for counts, width in zip(sample.counts, widths, strict=True):
+        if (fewest := counts[counts > 0].min()) <= width:
+            raise Refusal(
+                f"the published method fits {width} parameters to each node in each layer, and one "
+                f"has only {fewest:g} observed cells; {WAY_OUT}"
+            )
     modes = fit_modes(sample, likelihood, form, settings, start, free_constant=True)
     first, second = (
         _choose_columns(

@@ -349,19 +349,26 @@ class MultilayerLSM:
             names = ", ".join(list(self.exog)[index] for index in error.indices)
             raise Refusal(error.template.format(names)) from None
 
+    def choose_ranks(self, rng: Any = 0, n_jobs: int | None = None) -> Choice:
+        """What ``fit`` will take for the ranks that are not given. `select_rank` tells more."""
+        with serial_blas():
+            return self._choice(self.usable_sample(n_jobs), options.seed_from(rng))
+
+    def _choice(self, sample: Sample, seed: int) -> Choice:
+        with self.naming_covariates():
+            return choose_ranks(sample, self.likelihood, self.form, self.unknown, seed)
+
     def _with_ranks(
         self, sample: Sample, seed: int, method: str | None
     ) -> tuple[Self, Choice | None]:
         """The model with every rank known, and how they were chosen."""
         if not self.unknown:
             return self, None
-        with self.naming_covariates():
-            choice = choose_ranks(sample, self.likelihood, self.form, self.unknown, seed)
-        model = copy(self)
-        model.form, model.unknown = (
-            options.fitting_form(choice.form, self.unknown, sample, self.likelihood, method),
-            [],
+        choice, model = self._choice(sample, seed), copy(self)
+        model.form = options.fitting_form(
+            choice.form, self.unknown, sample, self.likelihood, method
         )
+        model.unknown = []
         return model, choice
 
     def _check_sample(self, sample: Sample) -> None:

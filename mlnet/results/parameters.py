@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse, special
 
 from mlnet._typing import Array
-from mlnet.estimators.rank import Choice, choose_ranks
+from mlnet.estimators.rank import Choice
 from mlnet.estimators.separation import Sample
 from mlnet.inference.blockwise_covariance import BlockwiseCovariance
 from mlnet.inference.clarity import CLEAR, clarity
@@ -154,10 +154,7 @@ class ParameterResults(FitResults):
         """The rank of the matrices across the layers: the model's, or as `select_rank` finds it."""
         if self.model.layer_rank is not None:
             return self.model.layer_rank
-        model = self.model
-        return (
-            self.choice or choose_ranks(self.sample, model.likelihood, model.form, (), seed=0)
-        ).layer_rank
+        return (self.choice or self.model.choose_ranks()).layer_rank
 
     def factor_connection(self, layer_rank: int | None = None) -> ConnectionFactors:
         """The connection matrices as ``M w_t``, of low rank across the layers as in Remark 2.

@@ -98,7 +98,7 @@ def monte_carlo(
     )
     if model is None:
         model = type(design.model) if isinstance(design, LSMResults) else MultilayerLSM
-    study = _Study(_as_truths(design, noise), model, model_kwds or {}, fit_kwds or {}, alpha)
+    study = _Study(truths_of(design, noise), model, model_kwds or {}, fit_kwds or {}, alpha)
     seeds = np.random.default_rng(rng).spawn(draws + power_draws)
     parallel = Parallel(options.choose_threads(n_jobs), return_as="generator")
     with tqdm(total=len(seeds), desc="Draws", disable=not disp) as progress:
@@ -120,7 +120,8 @@ def monte_carlo(
     return table.loc[[*table.index.drop("unanswered"), "unanswered"]]
 
 
-def _as_truths(design: Any, noise: Noise | None) -> Callable[[np.random.Generator], Truth]:
+def truths_of(design: Any, noise: Noise | None) -> Callable[[np.random.Generator], Truth]:
+    """Any design of `monte_carlo` as a function from a generator to a truth."""
     if isinstance(design, LSMResults):
         fixed = _fit_as_truth(design)
     elif isinstance(design, Simulation):
