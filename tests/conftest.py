@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,9 +9,25 @@ import pytest
 import mlnet
 from mlnet.engine.sweep import serial_blas
 from mlnet.estimators import plan
-from mlnet.families import Binomial, Gaussian, Poisson
+from mlnet.families import Binomial, Gamma, Gaussian, NegativeBinomial, Poisson, Tweedie, links
 
+matplotlib.use("Agg")
 KEYS = {"sender": "sender", "receiver": "receiver", "layer": "layer"}
+#: For `mlnet.simulate`. The last two take the generic path.
+OTHER_FAMILIES = [
+    {"family": Binomial(links.Probit())},
+    {"family": Binomial(links.CLogLog())},
+    {"family": NegativeBinomial(alpha=0.5), "level": 1},
+    {"family": Gamma(links.Log()), "scale": 0.5},
+    {"family": Tweedie(links.Log(), 1.5), "level": 1},
+    {"family": Poisson(links.Sqrt()), "level": 6, "strength": 0.3},
+    {"family": Gamma(), "level": 6, "strength": 0.3, "scale": 0.05},
+]
+
+
+def family_id(case):
+    family = case["family"] if isinstance(case, dict) else case
+    return f"{type(family).__name__}-{type(family.link).__name__}"
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -49,10 +66,11 @@ def real_table():
     return read
 
 
-def fit(data, rank=2, model=None, **options):
+def fit(data, rank=2, model=None, cls=mlnet.MultilayerLSM, **options):
     """Fit a simulation with its own family and covariates."""
-    arguments = {"rank": rank, "family": data.family} | (model or {})
-    return mlnet.MultilayerLSM(data.endog, data.exog, **arguments).fit(**options)
+    own = {"family": data.family, "trials": data.trials, "bipartite": data.truth.bipartite}
+    arguments = {"rank": rank} | own | (model or {})
+    return cls(data.endog, data.exog, **arguments).fit(**options)
 
 
 def assert_same_fit(first, second, tolerance=1e-5):

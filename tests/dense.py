@@ -24,6 +24,8 @@ class Dense:
         edges = np.cumsum([np.prod(shape, dtype=int) for shape in self.shapes])[:-1]
         return [p.reshape(s) for p, s in zip(np.split(params, edges), self.shapes, strict=True)]
 
+    split_interaction = split
+
     def eta(self, params):
         theta, phi, connection, beta, alpha, coef = self.split(params)
         eta = theta.T @ connection @ phi + beta[:, :, None] + alpha[:, None, :]
@@ -52,7 +54,7 @@ class Dense:
 
     def reported(self, params):
         """The coefficients, matrices and positions under the documented normalisation."""
-        theta, phi, connection, _, _, coef = self.split(params)
+        theta, phi, connection, _, _, coef = self.split_interaction(params)
         theta, phi = (side - side.mean(axis=1, keepdims=True) for side in (theta, phi))
         layers, n = theta.T @ connection @ phi, theta.shape[1]
         sides = []

@@ -41,7 +41,7 @@ class Unfolding:
         return np.linalg.solve(information, (score @ X)[..., None])[..., 0]
 
     def sandwich(self, X, score, weight):
-        """(16) and (17): ``Sigma^-1 Omega Sigma^-1`` for one row or column, at the chosen columns."""
+        """(16) and (17): ``Sigma^-1 Omega Sigma^-1`` of one row or column, where chosen."""
         bread = np.linalg.inv(X.T @ (weight[:, None] * X))
         return (bread @ X.T @ (score[:, None] ** 2 * X) @ bread)[np.ix_(self.S, self.S)]
 

@@ -48,7 +48,15 @@ def test_array_layers_import_only_downwards(layer):
                 assert top != "mlnet" or rest[0] in allowed, path
 
 
-@pytest.mark.parametrize("module", [mlnet.models.multilayer, mlnet.datasets.simulation])
+@pytest.mark.parametrize(
+    "module",
+    [
+        mlnet.models.multilayer,
+        mlnet.models.mode3,
+        mlnet.datasets.simulation,
+        mlnet.studies.selection,
+    ],
+)
 def test_docstring_examples(module):
     outcome = doctest.testmod(module)
     assert outcome.attempted and not outcome.failed

@@ -81,7 +81,7 @@ def test_the_summary_says_how_far_the_data_are_from_orthogonal():
 
 def test_other_links_and_free_effects_are_refused():
     data = mlnet.simulate(30, 3, family=Binomial(links.Probit()), rng=0)
-    with pytest.raises(ValueError, match="canonical links.*method='fusion'"):
+    with pytest.raises(ValueError, match=r"canonical links.*method='fusion'"):
         fit(data, model={"degree_rank": 1}, method="published")
     with pytest.raises(ValueError, match="needs a degree_rank"):
         fit(data, method="published")

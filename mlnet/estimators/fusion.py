@@ -84,7 +84,8 @@ def fit_fusion(
             surface=Surface.at(source, surface.likelihood, free.factors),
             leverage=Form(rank).count_parameters(sample) / sample.nobs,
         )
-    if plan.corrects_whole_pairs(
+    # The errors of the loadings already allow for the leverage of independent cells.
+    if plan.pairs_persist(diagnostics) and plan.corrects_whole_pairs(
         diagnostics, plan.pair_leverage(np.add(rank, degree_rank), source)
     ):
         scores = blockwise_jackknife_scores(

@@ -24,12 +24,6 @@ WAY_OUT = "use degree_rank=None, the joint likelihood"
 
 def check_dense_enough(sample: Sample, likelihood: Likelihood, form: Form) -> None:
     """Refuse unfoldings whose columns have too few cells off the limits of the mean."""
-    if cause := sparsity(sample, likelihood, form):
-        raise Refusal(f"the data are too sparse for fusion, which {cause}; {WAY_OUT}")
-
-
-def sparsity(sample: Sample, likelihood: Likelihood, form: Form) -> str:
-    """What the unfoldings lack, if anything."""
 
     def informative(cells: Cells) -> Terms:
         y, limits = cells.y, likelihood.select(cells.tile.layers).limits
@@ -43,13 +37,16 @@ def sparsity(sample: Sample, likelihood: Likelihood, form: Form) -> str:
         width = widths[1 - side]
         live, counts = sample.live[side], sample.counts[side]
         events = np.minimum.reduce([counts, *(sums.first()[side] for sums in off_limit)])[live]
-        need = f"fits {width} parameters to each {role} in each layer"
+        cause = f"the data are too sparse for fusion, which fits {width} parameters to each {role}"
         if (typical := np.median(events)) < EVENTS_PER_PARAMETER * width:
-            needed = EVENTS_PER_PARAMETER * width
-            return f"{need}: the typical one has {typical:g} informative cells and needs {needed}"
+            raise Refusal(
+                f"{cause} in each layer: the typical one has {typical:g} informative cells and "
+                f"needs {EVENTS_PER_PARAMETER * width}; {WAY_OUT}"
+            )
         if (fewest := counts[live].min()) < 2 * width:
-            return f"{need}: one has only {fewest:g} observed cells"
-    return ""
+            raise Refusal(
+                f"{cause} in each layer: one has only {fewest:g} observed cells; {WAY_OUT}"
+            )
 
 
 def check_even_enough(diagnostics: Diagnostics) -> None:

@@ -38,6 +38,8 @@ NEEDED = {"rank": 2.0, "degree_rank": 0.0, "layer_rank": 2.0}
 #: The fits are rough, and a penalty keeps those of too high a rank finite.
 PENALTY = 0.1
 MOST_STEPS = 15
+TRIAL_STEPS = 3
+POWER_STEPS = 6
 
 
 class Trial(NamedTuple):
@@ -80,11 +82,15 @@ def choose_ranks(
     seed: int,
     most: int = MOST_RANK,
     criterion: Criterion = "held-out",
+    complete: bool = False,
 ) -> Choice:
-    """Raise each ``unknown`` field of the form while that pays, then lower each side of it."""
+    """Raise each ``unknown`` field of the form while that pays, then lower each side of it.
+
+    Only a ``complete`` choice has the layer rank, and the deviances on the pairs that were kept.
+    """
     if sample.source.covariates:
         check_identified(sample)
-    study = _Study(sample, likelihood, form.mode3, most, criterion, seed)
+    study = _Study(sample, likelihood, form.mode3, most, criterion, seed, complete)
     least = form._replace(rank=(0, 0)) if "rank" in unknown else form
     if form.mode3:
         if "degree_rank" in unknown:
@@ -111,7 +117,8 @@ def choose_ranks(
     if "degree_rank" in unknown:
         factors = study.fit(Form(form.rank, (1, 1), mode3=True), best.structure)
         factors = study.lowered(study.raised(factors, "degree_rank"), "degree_rank")
-        best = best if study.gains(best, factors, NEEDED["rank"]) else factors
+        few = 2 * max(factors.trial.form.degree_rank or ()) <= sample.layers.sum()
+        best = factors if few and not study.gains(best, factors, NEEDED["rank"]) else best
         form = form._replace(degree_rank=best.trial.form.degree_rank)
     return study.choice(best, form)
 
@@ -127,8 +134,10 @@ class _Study:
         most: int,
         criterion: Criterion,
         seed: int,
+        complete: bool,
     ) -> None:
         self._most, self._criterion, self._seed = most, criterion, seed
+        self._complete = complete or criterion == "bic"
         layers = telling_layers(sample)
         source = (
             sample.source if len(layers) == len(sample.layers) else sample.source.select(layers)
@@ -148,10 +157,18 @@ class _Study:
         self._root = fit_baseline(self._kept, self._likelihood, form)
         return self.fit(form, spectral_start(self._kept, self._root, form.rank, self._seed))
 
-    def fit(self, form: Form, start: Structure) -> _Fit:
+    def fit(self, form: Form, start: Structure, rival: _Fit | None = None) -> _Fit:
+        """A fit that does not soon predict better than its smaller ``rival`` is fitting noise."""
         problem, params = form.problem(self._kept, self._root.likelihood, start)
-        stopping = Stopping(MOST_STEPS, tol=0.02 * problem.source.side)
-        point = maximize(penalised(problem, self._root, PENALTY), params, stopping).point
+        problem = penalised(problem, self._root, PENALTY)
+        stopping = Stopping(
+            MOST_STEPS if rival is None else TRIAL_STEPS, tol=0.02 * problem.source.side
+        )
+        point, _, converged = maximize(problem, params, stopping)
+        if rival is not None and not converged:
+            held_out = scaled_deviance(Surface.at(self._held, problem.likelihood, point.factors))
+            if held_out < rival.trial.held_out:
+                point = maximize(problem, point.params, replace(stopping, maxiter=MOST_STEPS)).point
         baseline = Baseline.at(point, form)
         point.release()
         structure = normalize(baseline.structure, self._kept.nodes, form.centred)
@@ -164,7 +181,9 @@ class _Study:
             if max(ranks) >= self._most or not self._allows(form):
                 return best
             larger = self.fit(
-                form, self._with_dimension(best) if field == "rank" else _with_free_effects(best)
+                form,
+                self._with_dimension(best) if field == "rank" else _with_free_effects(best),
+                best,
             )
             if not self.gains(larger, best, NEEDED[field]):
                 return best
@@ -195,7 +214,8 @@ class _Study:
         flat = best.structure.connection.reshape(shape[0], -1)
         entries = shape[1] * (shape[1] + 1) // 2 if self._kept.source.symmetric else flat.shape[1]
         chosen, layer_rank = best, min(entries, 1)
-        for count in range(1, 0 if form.common else min(entries, shape[0]) + 1):
+        most = min(entries, shape[0]) if self._complete and not form.common else 0
+        for count in range(1, most + 1):
             basis = leading_directions(flat.T, count)
             structure = best.structure._replace(connection=(flat @ basis.T @ basis).reshape(shape))
             n_params = trial.n_params - (entries - count) * (shape[0] - count)
@@ -245,13 +265,19 @@ class _Study:
     def _recorded(
         self, baseline: Baseline, structure: Structure, layer_rank: int | None, n_params: int
     ) -> _Fit:
-        kept, held_out = (scaled_deviance(self._surface(structure, held)) for held in (False, True))
+        kept = (
+            scaled_deviance(self._surface(structure, held_out=False)) if self._complete else np.nan
+        )
+        held_out = scaled_deviance(self._surface(structure, held_out=True))
         dispersion = baseline.dispersion / max(1 - n_params / self._kept.nobs, 0.1)
         self._trials.append(Trial(baseline.form, layer_rank, n_params, kept, held_out, dispersion))
         return _Fit(self._trials[-1], baseline, structure)
 
     def _with_dimension(self, fit: _Fit) -> Structure:
-        old, new = fit.structure, spectral_start(self._kept, fit.baseline, (1, 1), self._seed)
+        old, new = (
+            fit.structure,
+            spectral_start(self._kept, fit.baseline, (1, 1), self._seed, POWER_STEPS),
+        )
         connection = np.pad(old.connection, ((0, 0), (0, 1), (0, 1)))
         connection[:, -1, -1] = new.connection[:, 0, 0]
         sender, receiver = map(stack, old.positions, new.positions)

@@ -62,13 +62,17 @@ def fit_baseline(sample: Sample, likelihood: Likelihood, form: Form) -> Baseline
 
 
 def spectral_start(
-    sample: Sample, baseline: Baseline, rank: tuple[int, int], seed: int
+    sample: Sample,
+    baseline: Baseline,
+    rank: tuple[int, int],
+    seed: int,
+    most_steps: int = MOST_POWER_STEPS,
 ) -> Structure:
     """A Tucker decomposition of the clipped Pearson residuals, by subspace iteration."""
     if not any(rank):
         return baseline.structure
     bases = _random_bases(sample, max(rank) + SPARE_DIRECTIONS, (seed,))
-    for _ in range(MOST_POWER_STEPS):
+    for _ in range(most_steps):
         previous = bases
         bases = _turned(bases, _residual_products(baseline.point, baseline.dispersion, bases))
         overlaps = [

@@ -309,18 +309,33 @@ class MultilayerLSM:
                 options.seed_from(rng),
             )
             sample = self.usable_sample(n_jobs)
-            model, choice = self._with_ranks(sample, settings.seed, method)
-            method = options.choose_method(method, model.form, self.likelihood)
-            model._check_sample(sample)
-            start = model._start(start_params)
             with self.naming_covariates():
-                estimate = options.ESTIMATORS[method](
-                    sample, self.likelihood, model.form, settings, start
+                choice = (
+                    choose_ranks(sample, self.likelihood, self.form, self.unknown, settings.seed)
+                    if self.unknown
+                    else None
                 )
-            options.check_covariance_holds(estimate.plan, use_correction)
-            results = LSMResults(
-                model, sample, estimate, method, chosen_cov, use_correction, choice
+            *preferred, last = options.forms_to_try(
+                choice.form if choice else self.form, self.unknown, method
             )
+
+            def fit_form(form: Form) -> LSMResults:
+                model = self._with_form(form)
+                name = options.choose_method(method, form, self.likelihood)
+                model._check_sample(sample)
+                with self.naming_covariates():
+                    estimate = options.ESTIMATORS[name](
+                        sample, self.likelihood, form, settings, model._start(start_params)
+                    )
+                options.check_covariance_holds(estimate.plan, use_correction)
+                return LSMResults(model, sample, estimate, name, chosen_cov, use_correction, choice)
+
+            try:
+                results = fit_form(preferred[0] if preferred else last)
+            except Refusal:
+                if not preferred:
+                    raise
+                results = fit_form(last)
         if note := notes.convergence(results):
             warnings.warn(note, ConvergenceWarning, stacklevel=2)
         if note := notes.unestimated(results):
@@ -349,27 +364,22 @@ class MultilayerLSM:
             names = ", ".join(list(self.exog)[index] for index in error.indices)
             raise Refusal(error.template.format(names)) from None
 
-    def choose_ranks(self, rng: Any = 0, n_jobs: int | None = None) -> Choice:
-        """What ``fit`` will take for the ranks that are not given. `select_rank` tells more."""
-        with serial_blas():
-            return self._choice(self.usable_sample(n_jobs), options.seed_from(rng))
+    def choose_ranks(
+        self, rng: Any = 0, n_jobs: int | None = None, complete: bool = False
+    ) -> Choice:
+        """What ``fit`` takes for the ranks that are not given. `select_rank` tells more."""
+        with serial_blas(), self.naming_covariates():
+            sample, seed = self.usable_sample(n_jobs), options.seed_from(rng)
+            return choose_ranks(
+                sample, self.likelihood, self.form, self.unknown, seed, complete=complete
+            )
 
-    def _choice(self, sample: Sample, seed: int) -> Choice:
-        with self.naming_covariates():
-            return choose_ranks(sample, self.likelihood, self.form, self.unknown, seed)
-
-    def _with_ranks(
-        self, sample: Sample, seed: int, method: str | None
-    ) -> tuple[Self, Choice | None]:
-        """The model with every rank known, and how they were chosen."""
+    def _with_form(self, form: Form) -> Self:
         if not self.unknown:
-            return self, None
-        choice, model = self._choice(sample, seed), copy(self)
-        model.form = options.fitting_form(
-            choice.form, self.unknown, sample, self.likelihood, method
-        )
-        model.unknown = []
-        return model, choice
+            return self
+        model = copy(self)
+        model.form, model.unknown = form, []
+        return model
 
     def _check_sample(self, sample: Sample) -> None:
         n_nodes = [int(live.sum()) for live in sample.nodes]

@@ -13,7 +13,6 @@ from mlnet.errors import Refusal
 from mlnet.estimators import plan
 from mlnet.estimators.form import Form, Ranks
 from mlnet.estimators.fusion import fit_fusion
-from mlnet.estimators.fusion_limits import sparsity
 from mlnet.estimators.joint import fit_joint
 from mlnet.estimators.mode3 import fit_mode3
 from mlnet.estimators.published import fit_published
@@ -129,22 +128,14 @@ def check_structure(form: Form, unknown: Collection[str], has_covariates: bool) 
         )
 
 
-def fitting_form(
-    chosen: Form,
-    unknown: Collection[str],
-    sample: Sample,
-    likelihood: Likelihood,
-    method: str | None,
-) -> Form:
-    """The chosen ranks, with free degree effects where fusion could not go on with them."""
-    if chosen.mode3 or chosen.degree_rank is None:
-        return chosen
+def forms_to_try(chosen: Form, unknown: Collection[str], method: str | None) -> list[Form]:
+    """The chosen ranks, then free degree effects if those may stand in where fusion refuses."""
     free = chosen._replace(degree_rank=None)
-    if not any(chosen.rank):
-        return free
-    if "degree_rank" in unknown and method in (None, "joint"):
-        return free if method or sparsity(sample, likelihood, chosen) else chosen
-    return chosen
+    if chosen.mode3 or chosen == free:
+        return [chosen]
+    if not any(chosen.rank) or method == "joint":
+        return [free]
+    return [chosen, free] if "degree_rank" in unknown and method is None else [chosen]
 
 
 def choose_method(method: str | None, form: Form, likelihood: Likelihood) -> str:

@@ -154,7 +154,7 @@ class ParameterResults(FitResults):
         """The rank of the matrices across the layers: the model's, or as `select_rank` finds it."""
         if self.model.layer_rank is not None:
             return self.model.layer_rank
-        return (self.choice or self.model.choose_ranks()).layer_rank
+        return self.model.choose_ranks(complete=True).layer_rank
 
     def factor_connection(self, layer_rank: int | None = None) -> ConnectionFactors:
         """The connection matrices as ``M w_t``, of low rank across the layers as in Remark 2.

@@ -130,5 +130,7 @@ def select_rank(
     most, seed = options.whole_number(max_rank, "max_rank", 1), options.seed_from(rng)
     with serial_blas(), model.naming_covariates():
         sample = model.usable_sample(n_jobs)
-        choice = choose_ranks(sample, model.likelihood, model.form, unknown, seed, most, criterion)
+        choice = choose_ranks(
+            sample, model.likelihood, model.form, unknown, seed, most, criterion, complete=True
+        )
     return RankSelection(choice, criterion, sample, model.likelihood)
