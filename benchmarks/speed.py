@@ -36,7 +36,7 @@ def ours(data, table=None, **options):
         model = mlnet.MultilayerLSM.from_formula("y ~ 1", table, **keys, **options)
     results = model.fit()
     assert results.converged and np.isfinite(results.bse).all()
-    return lambda: results.predict("linear")
+    return lambda: results.predict(which="linear")
 
 
 def both_unfoldings(fit, data):

@@ -4,11 +4,13 @@ from mlnet import datasets, families
 from mlnet.data.cow import read_cow
 from mlnet.datasets.simulation import simulate
 from mlnet.errors import Refusal
+from mlnet.models.loading import load
 from mlnet.models.mode3 import Mode3LSM
 from mlnet.models.multilayer import MultilayerLSM
 from mlnet.results.lsm import LSMResults
 from mlnet.studies.monte_carlo import monte_carlo
 from mlnet.studies.selection import select_rank
+from mlnet.studies.sensitivity import break_test_by_rank
 
 __version__ = "0.1.0"
 __all__ = [
@@ -16,8 +18,10 @@ __all__ = [
     "Mode3LSM",
     "MultilayerLSM",
     "Refusal",
+    "break_test_by_rank",
     "datasets",
     "families",
+    "load",
     "monte_carlo",
     "read_cow",
     "select_rank",

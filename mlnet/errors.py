@@ -3,3 +3,9 @@
 
 class Refusal(ValueError):
     """The input is well formed, but these data cannot support the fit that was asked for."""
+
+
+WITHOUT_DATA = (
+    "this needs the data, and these results were saved with include_data=False; fit the model "
+    "again, or save it with its data"
+)

@@ -145,7 +145,7 @@ def test_flipped_terms_are_the_second_derivative_of_the_estimator(tiny):
     def scores(cells):
         return noise[cells.tile]
 
-    error = arrow.solve(bias._parameter_score(point, scores))
+    error = arrow.solve(bias.parameter_score(point, scores))
     second = arrow.solve(bias._second_order_score(point, scores, error))
     dense = Dense(first.model, arrow.design.at)
     expected = np.mean(

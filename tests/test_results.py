@@ -49,7 +49,7 @@ def test_estimates_are_normalised_and_make_up_the_prediction(family, degree_rank
         assert (np.sum(side**3, axis=0) > 0).all()
     beta, alpha = results.sender_effects.to_numpy(), results.receiver_effects.to_numpy()
     eta = theta @ results.connection @ phi.T + beta[:, :, None] + alpha[:, None]
-    assert_allclose(results.predict("linear"), eta, atol=1e-9)
+    assert_allclose(results.predict(which="linear"), eta, atol=1e-9)
     assert_allclose(beta.mean(axis=1), alpha.mean(axis=1), atol=1e-9)
     if not directed:
         assert_allclose(eta, eta.swapaxes(1, 2), atol=1e-6)

@@ -12,11 +12,15 @@ from mlnet.data.labels import near_matches
 
 
 class Design(NamedTuple):
-    """One value for each row of the table; NaN where it is missing."""
+    """One value for each row of the table; NaN where it is missing.
+
+    The covariates are ``learnt`` if a transform, such as ``center``, depends on all the rows.
+    """
 
     name: str
     response: Array
     covariates: dict[str, Array]
+    learnt: bool
 
 
 def column(data: pd.DataFrame, name: Any, argument: str) -> pd.Series:
@@ -28,7 +32,9 @@ def column(data: pd.DataFrame, name: Any, argument: str) -> pd.Series:
     return data[name]
 
 
-def evaluate(formula: str, data: pd.DataFrame, scope: patsy.EvalEnvironment) -> Design:
+def evaluate(
+    formula: str, data: pd.DataFrame, scope: patsy.EvalEnvironment, with_response: bool = True
+) -> Design:
     """Build the response and the covariates, keeping every row.
 
     The effects hold the intercept, so it is always coded and always left out.
@@ -37,17 +43,19 @@ def evaluate(formula: str, data: pd.DataFrame, scope: patsy.EvalEnvironment) -> 
         description = patsy.ModelDesc.from_formula(formula)
         if len(description.lhs_termlist) != 1 or len(description.lhs_termlist[0].factors) != 1:
             raise ValueError(f"the formula needs one response, as in 'y ~ x'; got {formula!r}")
-        columns, scope = _PlainColumns(data), scope.with_outer_namespace({"np": np})
+        columns, scope = PlainColumns(data), scope.with_outer_namespace({"np": np})
         response = description.lhs_termlist[0]
         terms = [term for term in description.rhs_termlist if term.factors]
         with np.errstate(divide="ignore", invalid="ignore"):
-            values = _response_values(response, columns, scope)
-            covariates = _covariates(terms, columns, scope) if terms else {}
+            values = (
+                _response_values(response, columns, scope) if with_response else np.zeros(len(data))
+            )
+            covariates, learnt = _covariates(terms, columns, scope) if terms else ({}, False)
     except patsy.PatsyError as error:
         raise ValueError(f"cannot evaluate the formula: {error}") from error
     if values.shape != (len(data),):
         raise ValueError(f"the response {response.name()} must have one value for each row")
-    return Design(response.name(), values, covariates)
+    return Design(response.name(), values, covariates, learnt)
 
 
 def _response_values(term: patsy.Term, columns: Any, scope: patsy.EvalEnvironment) -> Array:
@@ -71,7 +79,7 @@ class _MarkMissing(patsy.NAAction):
         return [np.maximum(v, 0) if v.ndim == 1 else v for v in values]
 
 
-def _covariates(terms: list[patsy.Term], columns: Any, scope: Any) -> dict[str, Array]:
+def _covariates(terms: list[patsy.Term], columns: Any, scope: Any) -> tuple[dict[str, Array], bool]:
     action = _MarkMissing()
     description = patsy.ModelDesc([], [patsy.INTERCEPT, *terms])
     matrix = patsy.dmatrix(description, columns, eval_env=scope, NA_action=action)
@@ -82,10 +90,11 @@ def _covariates(terms: list[patsy.Term], columns: Any, scope: Any) -> dict[str, 
     for term, span in info.term_slices.items():
         if any(info.factor_infos[factor].type == "categorical" for factor in term.factors):
             values[unmarked, span] = np.nan
-    return dict(zip(info.column_names[1:], values.T[1:], strict=True))
+    learnt = any(factor.state["transforms"] for factor in info.factor_infos.values())
+    return dict(zip(info.column_names[1:], values.T[1:], strict=True)), learnt
 
 
-class _PlainColumns:
+class PlainColumns:
     """A table's columns in the dtypes that patsy knows, converted when they are used."""
 
     def __init__(self, data: pd.DataFrame) -> None:

@@ -4,8 +4,11 @@ import difflib
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from pandas.api import types
+
+from mlnet._typing import Array
 
 _ISO_DATE = r"\d{4}-\d{2}(-\d{2}([T ]\d{2}(:\d{2}(:\d{2}(\.\d+)?)?)?)?)?|\d{4}-?(Q[1-4]|W\d{2})"
 
@@ -55,6 +58,19 @@ def sequence_key(labels: pd.Index) -> pd.Index | None:
     if not numbers.hasnans:
         return numbers
     return text if text.str.fullmatch(_ISO_DATE).all() else None
+
+
+def label_times(labels: pd.Index) -> Array:
+    """When ordered layers lie, in their usual spacing; evenly unless the labels say otherwise."""
+    key, even = sequence_key(labels), np.arange(len(labels), dtype=float)
+    if key is None or len(key) < 2:
+        return even
+    if isinstance(key, pd.PeriodIndex | pd.DatetimeIndex | pd.TimedeltaIndex):
+        key = key.asi8
+    elif not types.is_numeric_dtype(key):
+        key = pd.to_datetime(key, errors="coerce", format="ISO8601", utc=True).asi8
+    gaps = np.diff(np.asarray(key, dtype=float))
+    return np.cumsum([0, *gaps / np.median(gaps)]) if np.all(gaps > 0) else even
 
 
 def in_natural_order(labels: pd.Index) -> pd.Index:

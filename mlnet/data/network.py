@@ -64,6 +64,7 @@ def build_network(
     exog: Mapping[str, Any] | None,
     family: Any,
     *,
+    pair_effects: bool,
     directed: bool | None,
     bipartite: bool,
     self_loops: bool,
@@ -92,7 +93,7 @@ def build_network(
             y, member.support.holds, f"the response must be {member.support.words}", where
         )
     if trials is not None:
-        trials = _checked_trials(_broadcastable(trials, y.shape, "trials"), y, likelihood, checks)
+        trials = _checked_trials(broadcastable(trials, y.shape, "trials"), y, likelihood, checks)
         if (trials == 0).any():
             # A cell without a trial says nothing.
             source = replace(
@@ -102,16 +103,16 @@ def build_network(
 
     if exog is not None and not isinstance(exog, Mapping):
         raise TypeError("exog must be a dict of name to array, such as {'distance': distance}")
-    given = {str(name): _broadcastable(x, y.shape, name) for name, x in (exog or {}).items()}
+    given = {str(name): broadcastable(x, y.shape, name) for name, x in (exog or {}).items()}
     regressors = {f"covariate {name}": x for name, x in given.items()}
     if offset is not None:
-        regressors["offset"] = offset = _broadcastable(offset, y.shape, "offset")
+        regressors["offset"] = offset = broadcastable(offset, y.shape, "offset")
     for name, values in regressors.items():
         checks.require(values, np.isfinite, f"{name} must be finite")
     if exposure is not None:
         if not likelihood.log_link:
             raise ValueError("exposure needs a log link; use offset instead")
-        exposure = _broadcastable(exposure, y.shape, "exposure")
+        exposure = broadcastable(exposure, y.shape, "exposure")
         checks.require(exposure, lambda x: np.isfinite(x) & (x > 0), "exposure must be positive")
         with np.errstate(divide="ignore", invalid="ignore"):
             regressors["offset"] = offset = np.log(exposure) + (0 if offset is None else offset)
@@ -130,6 +131,7 @@ def build_network(
         offset=None if offset is None else checks.blanked(offset),
         trials=None if trials is None else np.maximum(checks.blanked(trials), 1),
         symmetric=symmetric,
+        pair_effects=pair_effects,
     )
     sequence = _sequence(layer_labels, ordered)
     n_missing = n_possible - n_observed
@@ -186,7 +188,8 @@ def _response(endog: Any, bipartite: bool) -> tuple[Array, Array | None]:
     return y, np.ma.getmaskarray(endog) if np.ma.is_masked(endog) else None
 
 
-def _broadcastable(values: Any, shape: tuple[int, ...], name: str) -> Array:
+def broadcastable(values: Any, shape: tuple[int, ...], name: str) -> Array:
+    """Numbers as a three-dimensional array that broadcasts to the cells."""
     if isinstance(values, pd.DataFrame | pd.Series):
         raise TypeError(f"{name} must be an array: the labels of a pandas object would be ignored")
     array = np.asanyarray(values)

@@ -23,6 +23,8 @@ class Placement:
     nodes : (pd.Index, pd.Index)
         The senders and the receivers.
     layers : pd.Index
+    cells : array
+        Each row's position in the flattened array.
     n_absent : int
         The cells that have no row. An undirected pair counts once.
     """
@@ -60,11 +62,11 @@ class Placement:
                 f"dense arrays, and the limit for a table is {MOST_BYTES // 2**30} GiB; keep fewer "
                 "nodes or layers, or pass an array of a small dtype"
             )
-        self._cells = np.ravel_multi_index((self._layer, self._sender, self._receiver), self.shape)
+        self.cells = np.ravel_multi_index((self._layer, self._sender, self._receiver), self.shape)
         self._listed = np.zeros(self.shape, dtype=bool)
-        self._listed.ravel()[self._cells] = True
+        self._listed.ravel()[self.cells] = True
         self._counted = (self_loops or bipartite) | (self._sender != self._receiver)
-        self._repeats = np.count_nonzero(self._listed) < len(self._cells)
+        self._repeats = np.count_nonzero(self._listed) < len(self.cells)
         self._mirrored = directed is not None and not (directed or bipartite)
         if directed is None and not bipartite and self._is_one_sided():
             raise ValueError(
@@ -112,11 +114,11 @@ class Placement:
     def response(self, values: Array, absent: str, duplicates: str) -> Array:
         """The response as an array, in its own dtype where nothing has to be added up."""
         if self._repeats and duplicates == "sum":
-            flat = np.bincount(self._cells, weights=values, minlength=self._listed.size)
+            flat = np.bincount(self.cells, weights=values, minlength=self._listed.size)
             dense = self._mirror(flat.reshape(self.shape))
         else:
             if self._repeats:
-                row = np.argmax(pd.Index(self._cells).duplicated())
+                row = np.argmax(pd.Index(self.cells).duplicated())
                 raise ValueError(
                     f"the table has more than one row {self._name(row)}; drop the repeats, or "
                     "pass duplicates='sum'"
@@ -130,7 +132,7 @@ class Placement:
         """A covariate or offset as an array; NaN in the cells without a row."""
         dense = self._scatter(values.astype(np.float64, copy=False), np.nan)
         if self._repeats:
-            kept = dense.ravel()[self._cells]
+            kept = dense.ravel()[self.cells]
             differs = (kept != values) & ~(np.isnan(kept) & np.isnan(values))
             if differs.any():
                 raise ValueError(
@@ -139,14 +141,18 @@ class Placement:
                 )
         return dense
 
+    def over(self, old: Array, values: Array, name: str) -> Array:
+        """A covariate whose cells without a row keep their ``old`` values."""
+        return np.where(self._mirror(self._listed), self.regressor(values, name), old)
+
     def total(self, values: Array) -> Array:
         """Exposures or trials as an array. Rows that are added up add these too."""
-        flat = np.bincount(self._cells, weights=values, minlength=self._listed.size)
+        flat = np.bincount(self.cells, weights=values, minlength=self._listed.size)
         return self._mirror(np.where(self._listed, flat.reshape(self.shape), np.nan))
 
     def _scatter(self, values: Array, fill: float) -> Array:
         dense = np.full(self.shape, fill, dtype=values.dtype)
-        dense.ravel()[self._cells] = values
+        dense.ravel()[self.cells] = values
         return self._mirror(dense)
 
     def _mirror(self, dense: Array) -> Array:

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from mlnet._typing import Array
-from mlnet.datasets.truth import Noise, Simulation, Truth, mirrored
+from mlnet.datasets.truth import Noise, Simulation, Truth
 from mlnet.engine.sweep import Sides
+from mlnet.engine.tiles import mirrored
 from mlnet.estimators.form import Form
 from mlnet.families import Family, Gaussian, Likelihood, likelihood_for
 from mlnet.families.binomial import Logit, Probit
@@ -30,6 +31,7 @@ def simulate(
     strength: float | None = None,
     level: float = 0.0,
     coef: Any = (),
+    pair_effects: bool = False,
     directed: bool = True,
     common_connection: bool = False,
     missing: float | Array = 0.0,
@@ -42,7 +44,7 @@ def simulate(
     ----------
     n : int or (int, int)
         Two numbers give a bipartite network.
-    rank, family, trials, degree_rank, directed, common_connection
+    rank, family, trials, degree_rank, pair_effects, directed, common_connection
         As in `MultilayerLSM`.
     scale : float, or one for each layer
         That of the families which have one, such as the Gaussian variance.
@@ -53,7 +55,7 @@ def simulate(
         times ``diag(1, 0.7, 0.45, ...)`` plus noise, and layers 0 and 1, 2 and 3, ... are equal.
     strength : float, optional
         By default 1 for Gaussian data, 0.7 under the logit link, 0.39 under the probit and 0.35
-        under any other. The degree effects have half this standard deviation.
+        under any other. Degree and pair effects have half this standard deviation.
     level : float
         The mean of the linear predictor, which sets the density. Without degree effects it takes
         the place of the weakest dimension, if it is stronger.
@@ -114,6 +116,11 @@ def simulate(
     truth = truth if directed else truth.symmetrized()
     if not form.centred:
         truth = truth.without_effects(*everyone)
+    pairs = None
+    if pair_effects:
+        mean, pairs = truth.connection.mean(axis=0), size / 2 * rng.standard_normal(counts)
+        pairs = (pairs if directed else mirrored(pairs)) + truth.sender.T @ mean @ truth.receiver
+        truth = truth._replace(connection=truth.connection - mean)
     truth = normalize(truth, everyone, form.centred)
     truth = share_levels(truth, Sides(*(np.ones(side.shape, dtype=bool) for side in truth.effects)))
 
@@ -130,6 +137,7 @@ def simulate(
         bipartite=bipartite,
         trials=None if trials is None else np.asarray(trials),
         common_connection=common_connection,
+        pair_effects=pairs,
     ).draw(rng)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from mlnet._typing import Array
+from mlnet.engine.tiles import mirrored
 from mlnet.families import Family, likelihood_for
 from mlnet.predictor.structure import Structure
 from mlnet.results.names import Layout, dimensions
@@ -44,6 +45,7 @@ class Truth:
     bipartite: bool = False
     trials: Array | None = None
     common_connection: bool = False
+    pair_effects: Array | None = None
 
     @property
     def model_kwds(self) -> dict[str, Any]:
@@ -58,9 +60,11 @@ class Truth:
             "offset",
             "trials",
         )
-        return {"rank": self.structure.connection.shape[1:]} | {
-            name: getattr(self, name) for name in names
+        own = {
+            "rank": self.structure.connection.shape[1:],
+            "pair_effects": self.pair_effects is not None,
         }
+        return own | {name: getattr(self, name) for name in names}
 
     def draw(self, rng: np.random.Generator) -> "Simulation":
         """Draw layer by layer, so that only the result is as large as the network."""
@@ -72,7 +76,7 @@ class Truth:
         ]
         scales = np.broadcast_to(np.ravel(self.scale), n_layers)
         terms = list(zip(self.structure.coef, self.exog.values(), strict=True))
-        terms += [] if self.offset is None else [(1.0, self.offset)]
+        terms += [(1.0, shift) for shift in (self.offset, self.pair_effects) if shift is not None]
         left, right = self.structure.factors.thin
 
         def mean(t: int) -> Array:
@@ -111,11 +115,6 @@ class Truth:
                 endog = np.empty(shape, layer.dtype)
             endog[t] = layer if self.directed else mirrored(layer)
         return Simulation(endog, self)
-
-
-def mirrored(values: Array) -> Array:
-    """Copy the lower triangle of each matrix to the upper one."""
-    return np.where(np.tri(values.shape[-1], dtype=bool), values, values.swapaxes(-1, -2))
 
 
 class Simulation:

@@ -26,10 +26,14 @@ class Source:
         The network is undirected, and each pair stands in both triangles.
     bipartite
         Rows and columns are different nodes: there is no diagonal and no reverse cell.
+    pair_effects
+        Each ordered pair has a dummy, which comes after the covariates wherever those are listed.
     pairs
-        ``(1, n1, n2)``: false for the pairs that are held out.
+        ``(1, n1, n2)``: false for the pairs that are held out or set aside.
     senders, receivers
         ``(T, n)``: false for the rows and columns that are set aside.
+    dropped
+        The data were left out of a saved file, and only their shape is known.
     dtype
         The precision in which tiles are worked on.
     """
@@ -43,9 +47,11 @@ class Source:
     self_loops: bool = False
     symmetric: bool = False
     bipartite: bool = False
+    pair_effects: bool = False
     pairs: Array | None = None
     senders: Array | None = None
     receivers: Array | None = None
+    dropped: bool = False
     dtype: type[np.floating[Any]] = np.float64
     n_jobs: int = 1
 
@@ -72,6 +78,10 @@ class Source:
     def covariate_sizes(self) -> Array:
         """The root mean square of each covariate."""
         return np.array([_root_mean_square(x) for x in self.covariates])
+
+    @property
+    def n_dummies(self) -> int:
+        return self.pair_effects * self.shape[1] * self.shape[2]
 
     @cached_property
     def offset_size(self) -> float:
@@ -124,6 +134,15 @@ class Cells:
     @property
     def offset(self) -> Array | None:
         return None if self.source.offset is None else self._working(self.source.offset)
+
+    def against_covariates(self, values: Array) -> Array:
+        """The sum of ``values`` times each covariate, and times each pair's dummy."""
+        sums = [np.vdot(values, x) for x in self.covariates]
+        if not self.source.pair_effects:
+            return np.array(sums)
+        by_pair = np.zeros(self.source.shape[1:])
+        by_pair[self.tile[1:]] = values.sum(axis=0, dtype=float)
+        return np.append(sums, by_pair)
 
     def blank(self, values: Array) -> Array:
         """Zero the finite ``values`` in the cells that do not count, in place."""

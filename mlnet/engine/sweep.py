@@ -14,6 +14,7 @@ from threadpoolctl import ThreadpoolController
 from mlnet._typing import Array
 from mlnet.engine.source import Cells, Source
 from mlnet.engine.tiles import Tile, by_layer
+from mlnet.errors import WITHOUT_DATA, Refusal
 
 Result = TypeVar("Result")
 #: What a kernel makes of a tile: matrices over its cells, and plain sums.
@@ -74,6 +75,8 @@ def sweep(
     source: Source, kernel: Callable[[Cells], Result], tiles: Sequence[Tile] | None = None
 ) -> Iterator[tuple[Tile, Result]]:
     """Yield each tile with the kernel's result on it, in order; by layer unless ``tiles`` say."""
+    if source.dropped:
+        raise Refusal(WITHOUT_DATA)
     tiles = by_layer(source.shape) if tiles is None else tiles
 
     def run(tile: Tile) -> tuple[Tile, Result]:
@@ -142,18 +145,18 @@ def margins_and_pairs(
         )
         for rows, columns in probes
     ]
-    totals = []
+    totals = np.zeros(())
     pairs: list[Array] = []
     with np.errstate(invalid="ignore"):
         for tile, (products, sums, parts) in sweep(source, multiply):
-            totals.append(sums)
+            totals = totals + np.asarray(sums, dtype=float)
             pairs = pairs or [np.zeros((n_rows, n_columns)) for _ in parts]
             for whole, part in zip(pairs, parts, strict=True):
                 whole[tile.rows] += part
             for result, product in zip(results, products, strict=True):
                 result.rows[tile.layers, :, tile.rows] = product.rows[:, : result.rows.shape[1]]
                 result.columns[tile.layers] += product.columns[:, : result.columns.shape[1]]
-        return results, np.array(totals, dtype=np.float64).sum(axis=0), pairs
+        return results, totals, pairs
 
 
 def _padded(thin: Array, dtype: type) -> Array:
@@ -164,6 +167,14 @@ def _padded(thin: Array, dtype: type) -> Array:
     padded = np.zeros((len(thin), 4 * ceil(width / 4), thin.shape[2]), dtype)
     padded[:, :width] = thin
     return padded
+
+
+def gathered(source: Source, kernel: Callable[[Cells], Array], dtype: Any = float) -> Array:
+    """``(T, n1, n2)``: the kernel's value in every cell."""
+    result = np.empty(source.shape, dtype)
+    for tile, values in sweep(source, kernel):
+        result[tile] = values
+    return result
 
 
 def layer_sums(source: Source, kernel: Callable[[Cells], Sequence[Array]]) -> Array:

@@ -8,6 +8,8 @@ from itertools import pairwise
 from math import ceil, isqrt
 from typing import NamedTuple
 
+import numpy as np
+
 from mlnet._typing import Array
 
 #: Large enough to hide the interpreter's overhead, small enough to stay in cache.
@@ -82,6 +84,11 @@ def by_pair_block(shape: tuple[int, ...], values_per_cell: int, bipartite: bool)
         for columns in _split(n_columns, side)
         if bipartite or columns.start >= rows.start
     ]
+
+
+def mirrored(values: Array) -> Array:
+    """Copy the lower triangle of each matrix to the upper one."""
+    return np.where(np.tri(values.shape[-1], dtype=bool), values, values.swapaxes(-1, -2))
 
 
 def _split(length: int, most: int) -> Iterator[slice]:

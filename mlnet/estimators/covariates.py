@@ -1,15 +1,20 @@
 """Refuse covariates whose coefficients the data cannot determine."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from mlnet._typing import Array
 from mlnet.engine.source import Cells
-from mlnet.engine.sweep import Sides, Terms, margins, unit_probe
+from mlnet.engine.sweep import Terms, margins
+from mlnet.estimators.form import Form
 from mlnet.estimators.separation import Sample
-from mlnet.optimize.demean import fit_effects
-from mlnet.optimize.point import Point
+from mlnet.families import Gaussian, likelihood_for
+from mlnet.inference.bias import parameter_score
+from mlnet.optimize.hessian import solve
+from mlnet.optimize.point import Point, Surface
+from mlnet.predictor.structure import Structure
 
 #: The share of a covariate's sum of squares below which what is left of it is rounding error.
 NOTHING_LEFT = 1e-13
@@ -31,16 +36,24 @@ def check_identified(sample: Sample) -> Array:
     raw, within = _demeaned_gram(sample)
     left = np.diag(within)
     if (absorbed := left <= NOTHING_LEFT * raw).any():
+        effects, varying = (
+            "sender and receiver",
+            "within a layer it varies only by sender and by receiver",
+        )
+        if sample.source.pair_effects:
+            effects, varying = (
+                "sender, receiver and pair",
+                "it varies only by pair, and within a layer by sender and by receiver",
+            )
         raise CovariateError(
             np.flatnonzero(absorbed).tolist(),
-            "the sender and receiver effects absorb {}: within a layer it varies only by sender "
-            "and by receiver, or not at all; drop it",
+            f"the {effects} effects absorb {{}}: {varying}, or not at all; drop it",
         )
     values, vectors = np.linalg.eigh(within / np.sqrt(np.outer(left, left)))
     if values[0] < COLLINEAR:
         raise CovariateError(
             np.flatnonzero(np.abs(vectors[:, 0]) > 1e-4).tolist(),
-            "the covariates {} are collinear, given the sender and receiver effects; drop one",
+            "the covariates {} are collinear, given the effects; drop one",
         )
     return within
 
@@ -58,25 +71,39 @@ def check_not_separated(point: Point, sample: Sample, within: Array, variance: A
 
 
 def _demeaned_gram(sample: Sample) -> tuple[Array, Array]:
-    source = sample.source
-    count = len(source.covariates)
-
-    def weighted(cells: Cells) -> Terms:
-        values = [cells.weigh(x.copy()) for x in cells.covariates]
-        return values, [np.vdot(a, b) for a, b in zip(values, cells.covariates, strict=True)]
-
-    each, raw = margins(source, weighted, [unit_probe(source)] * count)
-    sums = Sides(*(np.concatenate(side, axis=1) for side in zip(*each, strict=True)))
-    totals = Sides(*(side[:, None] for side in sample.counts))
-    tolerance = 1e-3 * NOTHING_LEFT * raw / source.shape[0]
-    effects = fit_effects(source, Cells.weights, totals, sums, tolerance)
-
-    def demeaned(cells: Cells) -> Terms:
-        rows, columns = cells.tile.senders(effects.rows), cells.tile.receivers(effects.columns)
-        rest = [
-            x - rows[:, p, :, None] - columns[:, p, None, :] for p, x in enumerate(cells.covariates)
+    """The covariates' sums of squares, and their Gram matrix after least squares on the effects."""
+    source, (n_layers, *n_nodes) = sample.source, sample.source.shape
+    bare = replace(source, covariates=(), offset=None, trials=None, dtype=np.float64)
+    nothing = (
+        np.zeros(shape)
+        for shape in [
+            *((0, n) for n in n_nodes),
+            (n_layers, 0, 0),
+            *((n_layers, n) for n in n_nodes),
+            source.n_dummies,
         ]
-        weighed = [cells.weigh(x.copy()) for x in rest]
-        return (), [np.vdot(a, b) for a in weighed for b in rest]
+    )
+    point = Point(
+        *Form((0, 0)).problem(
+            sample._replace(source=bare), likelihood_for(Gaussian()), Structure(*nothing)
+        )
+    )
 
-    return raw, margins(source, demeaned)[1].reshape(count, count)
+    def residuals(covariate: Array) -> Surface:
+        score = parameter_score(point, lambda cells: cells.weights() * cells.tile.cut(covariate))
+        fitted = point.problem.predictor.factors(
+            -solve(point, score, relative=1e-3 * NOTHING_LEFT)[0]
+        )
+        return Surface.at(replace(bare, offset=covariate), point.problem.likelihood, fitted)
+
+    surfaces = list(map(residuals, source.covariates))
+
+    def products(cells: Cells) -> Terms:
+        rest = [surface.eta(Cells(surface.source, cells.tile)) for surface in surfaces]
+        raw = [np.sum(cells.weights() * cells.tile.cut(x) ** 2) for x in source.covariates]
+        return (), raw + [
+            np.vdot(a, b) for a in [cells.weigh(x.copy()) for x in rest] for b in rest
+        ]
+
+    raw, within = np.split(margins(bare, products)[1], [len(surfaces)])
+    return raw, within.reshape(len(surfaces), len(surfaces))

@@ -43,7 +43,13 @@ class Form(NamedTuple):
     ) -> tuple[Problem, Array]:
         """The likelihood in both sides' positions at the rank of ``start``, and its start."""
         source, (n_layers, k1, k2) = sample.source, start.connection.shape
-        predictor = Tucker(start, sample.nodes, source.symmetric, self.common)
+        predictor = Tucker(
+            start,
+            sample.nodes,
+            source.symmetric,
+            self.common,
+            sample.layers if source.pair_effects else None,
+        )
         if self.mode3 and self.degree_rank is not None:
             predictor = Mode3(n_layers, (k1, k2), self.degree_rank, sample.nodes, source.symmetric)
         return Problem(source, likelihood, predictor), predictor.packed(start)
@@ -62,6 +68,10 @@ class Form(NamedTuple):
                 extra, followed = self.degree_rank[side], self.mode3 * k
                 total += extra * (directions - extra - followed) + n_layers * (extra + followed)
         entries = k1 * (k1 + 1) // 2 if source.symmetric else k1 * k2
+        if source.pair_effects:
+            # They take the place of one layer's degree effects and matrix.
+            nodes = sum(live.sum() for live in sample.nodes)
+            total += sample.n_pairs - (nodes // 2 if source.symmetric else nodes - 1) - entries
         return int(total + entries * (1 if self.common else n_layers))
 
     def is_identified(self, sample: Sample) -> bool:

@@ -89,7 +89,7 @@ def fit_fusion(
         diagnostics, plan.pair_leverage(np.add(rank, degree_rank), source)
     ):
         scores = blockwise_jackknife_scores(
-            influence.surface, loading_regressors(modes), influence.leverage
+            influence.surface, loading_regressors(modes), influence.leverage, share=0.5
         )
         influence = replace(influence, jackknife_scores=scores)
     record = Plan(

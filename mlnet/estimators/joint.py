@@ -16,7 +16,7 @@ from mlnet.estimators.search import Search, Settings, search
 from mlnet.estimators.separation import Sample
 from mlnet.estimators.starts import Baseline, fit_baseline, spectral_start
 from mlnet.families import Likelihood
-from mlnet.inference import bias
+from mlnet.inference import bias, pair_effects
 from mlnet.inference.arrow import Arrow
 from mlnet.inference.diagnostics import diagnose
 from mlnet.inference.estimate import Estimate, Plan
@@ -48,7 +48,9 @@ def fit_joint(
     found = search_joint(sample, fit_baseline(sample, likelihood, form), start, settings)
     directions = coefficient_directions(found.maximum.point)
     if within is not None:
-        inverse = np.array([direction[-len(within) :] for direction in directions])
+        inverse = np.array(directions)[:, -len(within) - sample.source.n_dummies :][
+            :, : len(within)
+        ]
         check_not_separated(found.maximum.point, sample, within, inverse)
     return conclude(sample, found, settings, directions)
 
@@ -79,17 +81,23 @@ def conclude(
     sample: Sample, found: Search, settings: Settings, coef_directions: Sequence[Array] = ()
 ) -> Estimate:
     """From the maximum to the estimates, corrected for bias, and their influence."""
-    point, nodes = found.maximum.point, sample.nodes
+    whole = point = found.maximum.point
+    nodes, has_pairs = sample.nodes, sample.source.pair_effects
+    if has_pairs:
+        point = pair_effects.held_fixed(whole, coef_directions)
+        coef_directions = coefficient_directions(point)
     predictor, blocks = point.problem.predictor, point.blocks
     assert isinstance(predictor, Tucker) and isinstance(blocks, PositionedBlocks)
-    design, at, centred = (
-        Design(predictor, point.params),
-        predictor.plain(point.params),
-        predictor.centred,
-    )
+    design, at = Design(predictor, point.params), predictor.plain(point.params)
+
+    def reported(structure: Structure) -> Structure:
+        return normalize(structure, nodes, predictor.centred)
 
     variance = predictor_variance(point, blocks.factor_variances())
     diagnostics, bias_score = diagnose(point, variance)
+    diagnostics = diagnostics._replace(
+        dispersion=pair_effects.dispersion(diagnostics, sample.n_pairs / sample.nobs, point)
+    )
     sides = zip((blocks.senders, blocks.receivers), at.connection.shape[1:], strict=True)
     noise = Sides(*(diagnostics.dispersion * side.positions.inverse[:k, :k] for side, k in sides))
     by_pair = plan.pair_leverage(design.pattern.movable, sample.source)
@@ -98,24 +106,31 @@ def conclude(
         diagnostics, leverage, _largest_share(noise, nodes), by_pair
     )
     arrow, jackknifed = None, None
-    if plan.takes_exact_covariance(needed, design):
+    if (at.sender.size or not has_pairs) and plan.takes_exact_covariance(needed, design):
         arrow = Arrow(point, design, observed=plan.pairs_persist(diagnostics))
         jackknifed = jackknife_scores(arrow, predictor_variance(point, blocks.position_variances()))
     elif plan.corrects_whole_pairs(diagnostics, by_pair):
         jackknifed = blockwise_jackknife_scores(point.surface, node_regressors(point), variance)
 
-    structure = uncorrected = normalize(at, nodes, centred)
-    correction = plan.choose_correction(settings.bias_correction, at.sender.size > 0, diagnostics)
+    full = whole.problem.predictor
+    assert isinstance(full, Tucker)
+    structure = uncorrected = reported(full.plain(whole.params))
+    correction = plan.choose_correction(
+        settings.bias_correction, at.sender.size > 0, diagnostics, has_pairs
+    )
     if correction == "sign flips":
+        solver = None if has_pairs else arrow
         bias_score, errors = bias.flip_residuals(
-            point, variance, sample.order, settings.seed, arrow, jackknifed
+            whole, variance, sample.order, settings.seed, solver, jackknifed
         )
-        noise = _position_noise(at, predictor, errors)
+        noise = _position_noise(at, full, errors)
+        if has_pairs:
+            bias_score += pair_effects.own_bias_score(whole, diagnostics.dispersion)
     thin, gain = thinness(point, design), np.ones((1, 1, 1))
     if correction != "none":
         tolerance = settings.stopping.tol * diagnostics.dispersion
-        params = bias.remove_bias(point, bias_score, tolerance, predictor.by_layer(1 - thin))
-        structure = normalize(bias.deflated(predictor.plain(params), noise, nodes), nodes, centred)
+        params = bias.remove_bias(whole, bias_score, tolerance, full.by_layer(1 - thin))
+        structure = reported(bias.deflated(full.plain(params), noise, nodes))
         uncorrected = with_signs_of(uncorrected, structure)
         if diagnostics.leverage > plan.NOTICEABLE_LEVERAGE:
             gain = bias.correction_gain(point, variance, diagnostics.dispersion) ** (1 - thin)
@@ -130,11 +145,11 @@ def conclude(
         diagnostics=diagnostics,
         dominated=arrow is None and plan.is_dominated(diagnostics, leverage),
     )
-    influence = replace(influence, jackknife_scores=jackknifed)
-    maximum = found.maximum
-    return Estimate(
-        structure, uncorrected, influence, maximum.converged, maximum.iterations, record
+    influence = replace(influence, jackknife_scores=jackknifed, balanced=full.balanced)
+    estimate = Estimate(
+        structure, uncorrected, influence, found.maximum.converged, found.maximum.iterations, record
     )
+    return pair_effects.set_apart(estimate, point) if has_pairs else estimate
 
 
 def refit_effects(

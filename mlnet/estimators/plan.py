@@ -42,12 +42,14 @@ def pairs_persist(diagnostics: Diagnostics) -> bool:
     return diagnostics.persistence > PERSISTENT
 
 
-def choose_correction(wanted: bool, has_positions: bool, diagnostics: Diagnostics) -> Correction:
-    """Where the bias comes from."""
+def choose_correction(
+    wanted: bool, has_positions: bool, diagnostics: Diagnostics, pair_effects: bool = False
+) -> Correction:
+    """Where the bias comes from. Pair effects hide what persists from the diagnostics."""
     if not wanted:
         return "none"
     departs = pairs_persist(diagnostics) or diagnostics.unevenness > UNEVEN
-    return "sign flips" if has_positions and departs else "analytic"
+    return "sign flips" if pair_effects or (has_positions and departs) else "analytic"
 
 
 def pair_leverage(widths: Iterable[int], source: Source) -> float:

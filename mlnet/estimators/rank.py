@@ -88,6 +88,11 @@ def choose_ranks(
 
     Only a ``complete`` choice has the layer rank, and the deviances on the pairs that were kept.
     """
+    if sample.source.pair_effects:
+        raise Refusal(
+            "a pair that is held out has no effect, so ranks cannot be chosen with pair_effects; "
+            "give a rank, and any dimension that is noise will be left out of the tests"
+        )
     if sample.source.covariates:
         check_identified(sample)
     study = _Study(sample, likelihood, form.mode3, most, criterion, seed, complete)

@@ -7,7 +7,7 @@ import numpy as np
 
 from mlnet._typing import Array
 from mlnet.engine.source import Cells, Source
-from mlnet.engine.sweep import Sides, Terms, margins, unit_probe
+from mlnet.engine.sweep import Sides, Terms, margins, margins_and_pairs, unit_probe
 from mlnet.families import Likelihood
 
 #: Models are compared on about this many cells, within these bounds on the number of layers.
@@ -27,12 +27,22 @@ class Sample(NamedTuple):
     limits : (T, n) each
         For a row or column that is set aside, the round in which that happened, with the sign of
         its infinite effect. Zero elsewhere.
+    pair_counts, pair_limits : (n1, n2) each, or empty
+        With pair effects, the same for each ordered pair.
     """
 
     source: Source
     counts: Sides
     totals: Sides
     limits: Sides
+    pair_counts: Array
+    pair_limits: Array
+
+    @property
+    def n_pairs(self) -> int:
+        """The number of pair effects that are estimated."""
+        live = self.pair_counts > 0
+        return int(np.count_nonzero(np.triu(live) if self.source.symmetric else live))
 
     @property
     def live(self) -> Sides:
@@ -85,9 +95,12 @@ def usable_sample(source: Source, likelihood: Likelihood, by_layer: bool = True)
     """
     limits = Sides(*(np.zeros((source.shape[0], n), dtype=np.int32) for n in source.shape[1:]))
     source, round_number = replace(source, senders=None, receivers=None), 1
+    pair_limits = np.zeros(source.shape[1:] if source.pair_effects else (0, 0), dtype=np.int32)
     while True:
         counts, totals = row_and_column_sums(source)
-        found = False
+        pair_counts, signs = _pairs_on_limit(source, likelihood)
+        pair_limits += round_number * signs
+        found = bool(signs.any())
         for limit, count, total in zip(limits, counts, totals, strict=True):
             mean = np.divide(total, count, out=np.full(count.shape, np.nan), where=count > 0)
             lowest, highest = (mean == np.reshape(end, (-1, 1)) for end in likelihood.limits)
@@ -99,9 +112,29 @@ def usable_sample(source: Source, likelihood: Likelihood, by_layer: bool = True)
             limit += round_number * sign
             found |= bool(sign.any())
         if not found:
-            return Sample(source, counts, totals, limits)
+            return Sample(source, counts, totals, limits, pair_counts, pair_limits)
         source = replace(source, senders=limits.rows == 0, receivers=limits.columns == 0)
+        if signs.any():
+            source = replace(
+                source, pairs=(signs == 0)[None] & (source.pairs is None or source.pairs)
+            )
         round_number += 1
+
+
+def _pairs_on_limit(source: Source, likelihood: Likelihood) -> tuple[Array, Array]:
+    """Each pair's number of cells, and the sign of its effect if that is infinite."""
+    if not source.pair_effects:
+        return np.zeros((0, 0)), np.zeros((0, 0), dtype=np.int32)
+
+    def kernel(cells: Cells) -> Terms:
+        y, observed = cells.y, cells.observed()
+        return [
+            observed,
+            *(observed & (y == end) for end in likelihood.select(cells.tile.layers).limits),
+        ], ()
+
+    count, lowest, highest = margins_and_pairs(source, kernel, [])[2]
+    return count, (highest == count).astype(np.int32) - (lowest == count)
 
 
 def _throughout(marked: Array, live: Array) -> Array:

@@ -1,19 +1,20 @@
 """Starting values: the degree effects alone, then the leading structure of their residuals."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from mlnet._typing import Array
 from mlnet.engine.source import Cells, Source
-from mlnet.engine.sweep import Sides, Terms, margins, unit_probe
+from mlnet.engine.sweep import Sides, Terms, margins, margins_and_pairs, unit_probe
 from mlnet.estimators import nuisance
 from mlnet.estimators.form import Form
 from mlnet.estimators.separation import Sample
 from mlnet.families import Likelihood
 from mlnet.optimize.newton import Stopping, maximize
-from mlnet.optimize.point import Point
+from mlnet.optimize.point import Point, Surface
 from mlnet.predictor.blocks import reciprocal
 from mlnet.predictor.structure import Structure, leading_directions, standardize
 from mlnet.predictor.tucker import Tucker
@@ -55,6 +56,8 @@ def fit_baseline(sample: Sample, likelihood: Likelihood, form: Form) -> Baseline
     factors = int(np.clip(max(form.rank), 1, sample.layers.sum()))
     own = form if form.centred else form._replace(degree_rank=(factors, factors))
     start = _margin_start(sample, likelihood, shrinkage=0.25 * form.mode3)
+    if sample.source.pair_effects:
+        start = _with_pair_effects(sample, likelihood, start)
     problem, params = own.problem(sample, likelihood, start)
     stopping = Stopping(maxiter=50, tol=0.1 * own._replace(rank=(0, 0)).count_parameters(sample))
     maximum = nuisance.settled(maximize(problem, params, stopping), sample, stopping, leverage=0.0)
@@ -196,6 +199,26 @@ def _margin_start(sample: Sample, likelihood: Likelihood, shrinkage: float) -> S
         effects[1],
         np.zeros(len(source.covariates)),
     )
+
+
+def _with_pair_effects(sample: Sample, likelihood: Likelihood, start: Structure) -> Structure:
+    """Start each pair's effect at what takes its fitted mean to its observed one."""
+    source = replace(sample.source, pair_effects=False)
+    surface, (first, _), *others = (
+        Surface.at(source, likelihood, start.factors),
+        *likelihood.members,
+    )
+
+    def kernel(cells: Cells) -> Terms:
+        return [cells.y, cells.blank(surface.on(cells).mean(surface.eta(cells)))], ()
+
+    with np.errstate(divide="ignore", invalid="ignore"):
+        observed, fitted = (
+            first.link(total / sample.pair_counts)
+            for total in margins_and_pairs(source, kernel, [])[2]
+        )
+        shifts = np.where(np.isfinite(observed - fitted) & (not others), observed - fitted, 0)
+    return start._replace(coef=np.append(start.coef, shifts))
 
 
 def _offset_sums(source: Source) -> Sides:

@@ -127,6 +127,14 @@ class Likelihood(ABC):
         """
         return self
 
+    @property
+    def state(self) -> dict[str, Any]:
+        """What has been learnt from the data, other than what the family itself holds."""
+        return {"unit": self.unit, "interior": self.interior}
+
+    def with_state(self, state: dict[str, Any]) -> Self:
+        return self._with(unit=state["unit"], interior=state["interior"])
+
     def _with(self, **changes: Any) -> Self:
         changed = copy(self)
         vars(changed).update(changes)

@@ -1,7 +1,7 @@
 """A family for each layer."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -131,6 +131,13 @@ class Layered(Likelihood):
         ]
         scale = self._pooled(sums[0], counts * (1 - leverage))
         return self._with(_kinds=kinds, _scale=np.maximum(scale, self._least_scale))
+
+    @property
+    def state(self) -> dict[str, Any]:
+        return super().state | {"scale": self._scale}
+
+    def with_state(self, state: dict[str, Any]) -> Self:
+        return super().with_state(state)._with(_scale=state["scale"])
 
     def _pooled(self, squares: Array, counts: Array) -> Array:
         squares, counts = squares.copy(), counts.copy()

@@ -89,7 +89,7 @@ def flip_residuals(
         def flipped(cells: Cells, signs: Array = signs) -> Array:
             return residuals(cells) * cells.tile.cut(signs)
 
-        score = _parameter_score(point, flipped)
+        score = parameter_score(point, flipped)
         if arrow is None:
             errors.append(solve(point, score, damping=1, relative=1e-4)[0])
         else:
@@ -98,10 +98,12 @@ def flip_residuals(
     return Flips(total / N_FLIPS, errors)
 
 
-def _parameter_score(point: Point, scores: Callable[[Cells], Array]) -> Array:
+def parameter_score(point: Point, scores: Callable[[Cells], Array]) -> Array:
+    """The score in the parameters that the given scores of the cells make."""
+
     def kernel(cells: Cells) -> Terms:
         values = scores(cells)
-        return [values], [np.vdot(values, x) for x in cells.covariates]
+        return [values], cells.against_covariates(values)
 
     (sums,), coef = margins(point.problem.source, kernel, [point.regressors])
     return point.pull(sums, coef)
@@ -126,7 +128,7 @@ def _second_order_score(point: Point, scores: Callable[[Cells], Array], error: A
         shift *= -weight
         if not likelihood.canonical:
             shift += point.surface.score_slope(cells) * change * leftover
-        return [shift, leftover, leftover], [np.vdot(shift, x) for x in cells.covariates]
+        return [shift, leftover, leftover], cells.against_covariates(shift)
 
     probes = [point.regressors, Sides(step.left, step.right), point.regressors]
     (shifted, turned, leftover), coef = margins(source, kernel, probes)

@@ -9,14 +9,15 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from mlnet._typing import Array
 from mlnet.engine.source import Cells
 from mlnet.engine.sweep import sweep
 from mlnet.engine.tiles import by_pair_block
-from mlnet.inference.covariance import Contrasts, Covariance, Spread
+from mlnet.inference.covariance import Contrasts, Covariance, GroupErrors, Spread, mixed
 from mlnet.inference.influence import Directions
-from mlnet.inference.pair_block import PairBlock
+from mlnet.inference.pair_block import PairBlock, cell_scores
 from mlnet.predictor.factors import gram
 
 
@@ -35,7 +36,7 @@ class BlockwiseCovariance(Covariance):
         shared = self._sweep()
         self._shared = shared.blocks[0]
         self.coef.add(Spread(shared.blocks[:, :n_coef, :n_coef], shared.fourth[:, :n_coef]))
-        self.angle_bse = np.sqrt(shared.variance[0, self._n_common :])
+        self.angle_bse = np.sqrt(shared.variance[0, self._n_common :][: self.n_angles])
         spreads = (self.connection, self.sender, self.receiver)
         self._direct = self.connection.blocks.copy()
         self._own = [self.sender.blocks.copy(), self.receiver.blocks.copy()]
@@ -44,14 +45,13 @@ class BlockwiseCovariance(Covariance):
         turns = [rotation.connection, rotation.sender, rotation.receiver]
         responses = self.influence.response or [np.zeros((*t.shape[:-1], 0)) for t in turns]
         coef_angles = np.sum(rotation.angles @ responses[0], axis=0)
-        loadings = [
-            np.concatenate([response + turn @ coef_angles, turn], axis=-1)
-            for response, turn in zip(responses, turns, strict=True)
-        ]
-        self._loadings = {
-            True: loadings[0],
-            False: np.concatenate([responses[0], np.zeros_like(turns[0])], axis=-1),
-        }
+
+        def through(response: Array, turn: Array) -> Array:
+            return np.concatenate([response + turn @ coef_angles, turn], axis=-1)
+
+        loadings = list(map(through, responses, turns))
+        unturned = turns[0] * (np.arange(turns[0].shape[-1]) >= self.n_angles)
+        self._loadings = {True: loadings[0], False: through(responses[0], unturned)}
         crosses = (self._cross, np.zeros(1), np.zeros(1))
         for spread, loading, cross in zip(spreads, loadings, crosses, strict=True):
             spread.blocks[:] += _through_shared(loading, cross, self._shared)
@@ -108,7 +108,7 @@ class BlockwiseCovariance(Covariance):
 
         def own(directions: Directions, half: Cells, scores: Array, node_axis: int) -> Spread:
             if node_axis == 3 and influence.receiver_surface is not None:
-                scores = block.scores(half, influence.receiver_surface)
+                scores = cell_scores(influence, self.grouping, half, influence.receiver_surface)
             errors = directions.on(half)
             errors *= scores
             errors = block.over_layers(errors).transpose(node_axis, 1, 0, 5 - node_axis)
@@ -121,36 +121,45 @@ class BlockwiseCovariance(Covariance):
         ]
         return _Sums(Spread.of(direct), gram(direct, shared), shared, nodes)
 
-    def _shared_loadings(self, contrasts: Contrasts, turned: bool) -> Array:
-        loadings = contrasts.on_layers(self._loadings[turned][contrasts.layers])
-        loadings[:, : contrasts.coef.shape[1]] += contrasts.coef
-        return loadings
-
     def _sandwich(self, contrasts: Contrasts, turned: bool) -> Array:
         if self.grouping.clustered:
             return super()._sandwich(contrasts, turned)
         cross = contrasts.on_layers(self._cross[contrasts.layers])
-        loadings = self._shared_loadings(contrasts, turned)
+        loadings = contrasts.on_layers(self._loadings[turned][contrasts.layers])
+        loadings[:, : contrasts.coef.shape[1]] += contrasts.coef
         return contrasts.within_layers(self._direct) + _through_shared(
             loadings, cross, self._shared
         )
 
-    def _pair_errors(self, contrasts: Contrasts, turned: bool) -> Iterator[Array]:
-        influence, layers = self.influence, contrasts.layers
-        n_layers, n_entries, n_shared = self._cross.shape
-        loadings = self._shared_loadings(contrasts, turned)
-        source = influence.surface.source
+    def _combined(self, mix: sparse.csr_array, entries: Array, turned: bool) -> Spread:
+        if self.grouping.clustered:
+            return super()._combined(mix, entries, turned)
+        loadings, cross = (
+            mixed(mix, part[:, entries]) for part in (self._loadings[turned], self._cross)
+        )
+        blocks = mixed(mix**2, self._direct[:, entries][..., entries])
+        return Spread(
+            blocks + _through_shared(loadings, cross, self._shared), np.zeros(blocks.shape[:2])
+        )
+
+    def group_errors(self, layers: Array, turned: bool) -> Iterator[GroupErrors]:
+        influence, (n_layers, n_entries, n_shared) = self.influence, self._cross.shape
+        source, n_coef = influence.surface.source, len(self.structure.coef)
         if not len(layers):
-            yield loadings @ self._shared_errors.reshape(n_shared, -1)
+            coef = self._shared_errors.reshape(n_shared, -1)[:n_coef]
+            yield GroupErrors(coef, np.zeros((0, n_entries, coef.shape[-1])))
             return
         if len(layers) < n_layers:
             influence = influence.of_layers(layers)
+        loadings = self._loadings[turned][layers].astype(source.dtype)
 
-        def kernel(cells: Cells) -> Array:
+        def kernel(cells: Cells) -> GroupErrors:
             block, (_, rows, columns) = PairBlock(influence, self.grouping, cells), cells.tile
-            direct, stored = block.errors(influence.connection), self._shared_errors
+            errors, stored = block.errors(influence.connection), self._shared_errors
             shared = block.fold(stored[:, rows, columns].copy(), stored[:, columns, rows].mT)
-            return contrasts.on_layers(direct) + loadings @ shared
+            if loadings.any():
+                errors += np.tensordot(loadings, shared, 1)
+            return GroupErrors(shared[:n_coef], errors)
 
         tiles = by_pair_block((len(layers), *source.shape[1:]), 2 * n_entries, source.bipartite)
         for _, errors in sweep(influence.surface.source, kernel, tiles):

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,12 @@ from mlnet.inference.pair_block import Grouping
 from mlnet.predictor.blocks import invert_stack, reciprocal
 from mlnet.predictor.factors import gram
 from mlnet.predictor.structure import Structure
+
+
+def mixed(mix: sparse.csr_array, values: Array) -> Array:
+    """Apply sparse weights along the first axis, in the precision of the values."""
+    flat = values.reshape(len(values), prod(values.shape[1:]))
+    return (mix.astype(values.dtype) @ flat).reshape(mix.shape[0], *values.shape[1:])
 
 
 class Contrasts(NamedTuple):
@@ -35,7 +42,7 @@ class Contrasts(NamedTuple):
 
     def on_layers(self, values: Array) -> Array:
         """Apply the weights to ``(s, k1 k2, m)``."""
-        return self.weights @ values.reshape(self.weights.shape[1], values.shape[-1])
+        return mixed(self.weights, values.reshape(self.weights.shape[1], values.shape[-1]))
 
     def within_layers(self, blocks: Array) -> Array:
         """Their covariance if the layers are independent, from all layers' blocks."""
@@ -76,6 +83,20 @@ class Spread(NamedTuple):
         return wishart_df(self.fourth * reciprocal(self.variance**2), 1)
 
 
+class GroupErrors(NamedTuple):
+    """What some groups, along the last axis, add to the errors; their squares count by ``sign``.
+
+    Attributes
+    ----------
+    coef : (p, groups)
+    entries : (layers, k1 k2, groups)
+    """
+
+    coef: Array
+    entries: Array
+    sign: int = 1
+
+
 def wishart_df(squared_shares: Array | float, size: int) -> Array:
     """The number of equal, normal groups that would have these squared shares of a covariance."""
     return np.maximum(size * (size + 2) / np.maximum(squared_shares, 1e-9) - 2, size + 1)
@@ -97,6 +118,9 @@ class Covariance(ABC):
     def __init__(self, influence: Influence, structure: Structure, grouping: Grouping) -> None:
         self.influence, self.structure, self.grouping = influence, structure, grouping
         self.rotation = rotation_derivative(structure, influence.normalised)
+        self.n_angles = self.rotation.angles.shape[1]
+        if influence.balanced is not None:
+            self.rotation = self.rotation.with_centring(influence.balanced)
         self.coef = Spread.zeros(1, len(structure.coef))
         self.connection = Spread.zeros(len(structure.connection), structure.connection[0].size)
         self.sender, self.receiver = (Spread.zeros(*side.T.shape) for side in structure.positions)
@@ -111,17 +135,63 @@ class Covariance(ABC):
         """Fill in the attributes."""
 
     @abstractmethod
-    def _pair_errors(self, contrasts: Contrasts, turned: bool) -> Iterator[Array]:
-        """What each pair adds to the error in the contrasts, ``(q, some pairs)`` at a time."""
+    def group_errors(self, layers: Array, turned: bool) -> Iterator[GroupErrors]:
+        """The errors in the coefficients and in the given layers, some groups at a time.
+
+        ``turned`` counts the error in the axes that normalising picks.
+        """
 
     @abstractmethod
     def node_difference(self, side: int, first: int, second: int) -> Array:
         """The covariance of the difference between two nodes' positions."""
 
+    def _errors(self, contrasts: Contrasts, turned: bool) -> Iterator[tuple[Array, int]]:
+        for coef, entries, sign in self.group_errors(contrasts.layers, turned):
+            errors = contrasts.on_layers(entries)
+            yield (errors + contrasts.coef @ coef if contrasts.coef.any() else errors), sign
+
     def _sandwich(self, contrasts: Contrasts, turned: bool) -> Array:
-        return sum(
-            map(gram, self._pair_errors(contrasts, turned)), np.zeros((len(contrasts.coef),) * 2)
-        )
+        total = np.zeros((len(contrasts.coef),) * 2)
+        for errors, sign in self._errors(contrasts, turned):
+            total += sign * gram(errors)
+        return total
+
+    def of_combinations(
+        self, mix: sparse.csr_array, entries: Array, turned: bool
+    ) -> tuple[Spread, Array]:
+        """Each of many sums of layers on its own: its covariance, and Hotelling's df for that.
+
+        ``mix`` is ``(sums, T)``, and ``entries`` are positions in a flattened matrix.
+        """
+        spread, shares = self._combined(mix, entries, turned), np.zeros(mix.shape[0])
+        if self.influence.unseen is not None:
+            spread.blocks[:] += mixed(
+                mix**2, self.influence.unseen.connection[:, entries][..., entries]
+            )
+        if not self.grouping.corrected:
+            return spread._replace(fourth=shares[:, None] * spread.fourth), np.full(
+                len(shares), np.inf
+            )
+        precision = invert_stack(spread.blocks)
+        for errors, sign in self._mixed_errors(mix, entries, turned):
+            own = np.einsum("bag,bag->bg", errors, precision.astype(errors.dtype) @ errors)
+            shares += (sign > 0) * np.vecdot(own, own)
+        return spread, wishart_df(shares, len(entries))
+
+    def _combined(self, mix: sparse.csr_array, entries: Array, turned: bool) -> Spread:
+        spread = Spread.zeros(mix.shape[0], len(entries))
+        for errors, sign in self._mixed_errors(mix, entries, turned):
+            blocks, fourth = Spread.of(errors)
+            spread.add(Spread(sign * blocks, (sign > 0) * fourth))
+        return spread
+
+    def _mixed_errors(
+        self, mix: sparse.csr_array, entries: Array, turned: bool
+    ) -> Iterator[tuple[Array, int]]:
+        layers = np.unique(mix.indices)
+        for _, errors, sign in self.group_errors(layers, turned):
+            chosen = errors if len(entries) == errors.shape[1] else errors[:, entries]
+            yield mixed(mix[:, layers], chosen), sign
 
     def of_contrasts(self, contrasts: Contrasts, turned: bool = True) -> Array:
         """Their covariance; ``turned`` counts the error in the axes that normalising picks."""
@@ -132,11 +202,17 @@ class Covariance(ABC):
 
     def separate_df(self, contrasts: Contrasts, turned: bool, matrix: Array) -> Array:
         """The degrees of freedom of each contrast, given their covariance."""
-        fourth = sum(np.sum(errors**4, axis=1) for errors in self._pair_errors(contrasts, turned))
+        fourth = sum(
+            np.sum(e**4, axis=1) for e, sign in self._errors(contrasts, turned) if sign > 0
+        )
         return Spread(matrix[None], np.asarray(fourth)[None]).df[0]
 
     def joint_df(self, contrasts: Contrasts, turned: bool, matrix: Array) -> float:
         """Those of the Wishart matrix that varies as much as their covariance does."""
         precision, q = invert_stack(matrix[None])[0], len(matrix)
-        shares = (np.sum(e * (precision @ e), axis=0) for e in self._pair_errors(contrasts, turned))
+        shares = (
+            np.sum(e * (precision @ e), axis=0)
+            for e, sign in self._errors(contrasts, turned)
+            if sign > 0
+        )
         return float(wishart_df(sum(share @ share for share in shares), q))

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from mlnet._typing import Array
+from mlnet.engine.sweep import Sides
 from mlnet.inference.degree_test import ScoreTest
 from mlnet.inference.diagnostics import Diagnostics
 from mlnet.inference.influence import Influence
@@ -61,6 +63,9 @@ class Estimate:
         Normalised, with the signs of ``structure``.
     scale
         An estimator's own estimate of a Gaussian variance.
+    pair_effects : (n1, n2)
+    serial : (k1,) and (k2,)
+        With pair effects, what serial correlation multiplies the noise in each dimension by.
     """
 
     structure: Structure
@@ -72,3 +77,5 @@ class Estimate:
     degree_test: ScoreTest | None = None
     orthogonality: Orthogonality | None = None
     scale: float | None = None
+    pair_effects: Array | None = None
+    serial: Sides | None = None

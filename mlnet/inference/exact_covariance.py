@@ -3,6 +3,7 @@
 Each pair's scores move all positions and coefficients, and those move every layer's matrix.
 """
 
+from abc import abstractmethod
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -12,14 +13,14 @@ from mlnet._typing import Array
 from mlnet.engine.source import Cells
 from mlnet.engine.sweep import sweep
 from mlnet.engine.tiles import by_pair_block
-from mlnet.inference.covariance import Contrasts, Covariance, Spread
+from mlnet.inference.covariance import Covariance, GroupErrors, Spread
 from mlnet.inference.normalize import linear_moves
 from mlnet.inference.pair_block import PairBlock
 from mlnet.predictor.blocks import invert_stack, with_ones
 from mlnet.predictor.factors import gram
 
 
-class _Errors(NamedTuple):
+class PairErrors(NamedTuple):
     """What some pairs, along the last axis, add to the errors.
 
     Attributes
@@ -27,8 +28,7 @@ class _Errors(NamedTuple):
     compared
         ``connection`` as it counts in a comparison of whole matrices. That leaves out the linear
         map which best accounts for the positions' error, each node counting by its information.
-        It also leaves out the positions' error times a layer's residuals: under the null that is
-        a product of two noises, whose variance the scores at the fitted positions hold already.
+        The map is large where poorly measured nodes sway the normalisation.
     """
 
     coef: Array
@@ -36,8 +36,29 @@ class _Errors(NamedTuple):
     compared: Array
 
 
-class ExactCovariance(Covariance):
+class KeptCovariance(Covariance):
     """Keeps every pair's effect on the matrices, so that a test is one product."""
+
+    pair_errors: list[PairErrors]
+
+    @abstractmethod
+    def between_nodes(self, side: int) -> Array:
+        """``(n, k, n, k)``: the covariance of all of one side's positions."""
+
+    def group_errors(self, layers: Array, turned: bool) -> Iterator[GroupErrors]:
+        for coef, connection, compared in self.pair_errors:
+            yield GroupErrors(coef, (connection if turned else compared)[layers])
+
+    def node_difference(self, side: int, first: int, second: int) -> Array:
+        cross, blocks = (
+            self.between_nodes(side)[first, :, second],
+            (self.sender, self.receiver)[side].blocks,
+        )
+        return blocks[first] + blocks[second] - cross - cross.T
+
+
+class ExactCovariance(KeptCovariance):
+    """Computes those effects from the factored information."""
 
     def _sum_squares(self) -> None:
         exact, source = self.influence.exact, self.influence.surface.source
@@ -45,8 +66,8 @@ class ExactCovariance(Covariance):
         self._exact, arrow = exact, exact.arrow
         n_layers, n_entries, size = arrow.curvature.shape
         own_inverse = arrow.own_inverse[:, :n_entries, :n_entries]
-        self._bent = exact.gains.connection @ own_inverse @ arrow.curvature
-        self._response = exact.gains.connection @ arrow.response[:, :n_entries] - self._bent
+        response = arrow.response[:, :n_entries] - own_inverse @ arrow.curvature
+        self._response = exact.gains.connection @ response
         self._tiles = by_pair_block(
             source.shape, 4 * (n_entries + size // n_layers), source.bipartite
         )
@@ -57,13 +78,13 @@ class ExactCovariance(Covariance):
 
         angles = Spread.zeros(1, self.rotation.angles.shape[1])
         spreads = (angles, self.coef, self.connection, self.sender, self.receiver)
-        self._errors: list[_Errors] = []
+        self.pair_errors = []
         self._between_nodes: dict[int, Array] = {}
         for _, (errors, parts) in sweep(source, self._on_block, self._tiles):
-            self._errors.append(errors)
+            self.pair_errors.append(errors)
             for spread, part in zip(spreads, parts, strict=True):
                 spread.add(part)
-        self.angle_bse = np.sqrt(angles.variance[0])
+        self.angle_bse = np.sqrt(angles.variance[0, : self.n_angles])
 
     def _reported_errors(self, cells: Cells) -> tuple[Array, Array, list[Array]]:
         """Each pair's effect on the angles, the shared parameters, and the reported estimates."""
@@ -88,7 +109,7 @@ class ExactCovariance(Covariance):
         ]
         return angles, shared, turned
 
-    def _on_block(self, cells: Cells) -> tuple[_Errors, list[Spread]]:
+    def _on_block(self, cells: Cells) -> tuple[PairErrors, list[Spread]]:
         angles, shared, turned = self._reported_errors(cells)
         coef = self._exact.arrow.design.split_shared(shared)[-1]
         spreads = [Spread.of(errors) for errors in (angles[None], coef[None], *turned)]
@@ -97,8 +118,7 @@ class ExactCovariance(Covariance):
             for regression, errors in zip(self._regressions, turned[1:], strict=True)
         ]
         compared = turned[0] + np.tensordot(self._moves, np.concatenate(axes), 1)
-        compared -= np.tensordot(self._bent, shared, 1)
-        return _Errors(coef.copy(), turned[0], compared), spreads
+        return PairErrors(coef.copy(), turned[0], compared), spreads
 
     def _partialled_scores(self, cells: Cells, scores: Array) -> Array:
         """``(G, rows, columns)``: the score for the shared parameters, with layers refitted."""
@@ -125,24 +145,17 @@ class ExactCovariance(Covariance):
             total += np.sum(scores * covariate, axis=0)
         return result
 
-    def _pair_errors(self, contrasts: Contrasts, turned: bool) -> Iterator[Array]:
-        for coef, connection, compared in self._errors:
-            entries = (connection if turned else compared)[contrasts.layers]
-            yield contrasts.coef @ coef + contrasts.on_layers(entries)
+    def between_nodes(self, side: int) -> Array:
+        # The nodes' errors are not kept, and one more sweep serves every comparison.
+        def kernel(cells: Cells) -> Array:
+            errors = self._reported_errors(cells)[2][1 + side]
+            return gram(errors.reshape(errors[..., 0].size, errors.shape[-1]))
 
-    def node_difference(self, side: int, first: int, second: int) -> Array:
         if side not in self._between_nodes:
-            # The nodes' errors are not kept, and one more sweep serves every comparison.
-            def kernel(cells: Cells) -> Array:
-                errors = self._reported_errors(cells)[2][1 + side]
-                return gram(errors.reshape(-1, errors.shape[-1]))
-
             parts = sweep(self.influence.surface.source, kernel, self._tiles)
             shape = self.structure.positions[side].T.shape
             self._between_nodes[side] = np.reshape(sum(part for _, part in parts), (*shape, *shape))
-        cross = self._between_nodes[side][first, :, second]
-        blocks = (self.sender, self.receiver)[side].blocks
-        return blocks[first] + blocks[second] - cross - cross.T
+        return self._between_nodes[side]
 
 
 def _regression(positions: Array, information: Array, centred: bool) -> Array:

@@ -7,7 +7,7 @@ from scipy import special
 
 from mlnet._typing import Array
 from mlnet.engine.source import Cells
-from mlnet.engine.sweep import Sides, layer_sums, sweep
+from mlnet.engine.sweep import gathered, layer_sums
 from mlnet.optimize.point import Surface
 from mlnet.predictor.blocks import reciprocal
 from mlnet.predictor.factors import on_cells
@@ -56,10 +56,13 @@ def loglike(surface: Surface, scale: float | Array) -> float:
     return float(layer_sums(surface.source, kernel).sum()) / surface.source.cells_per_observation
 
 
-def predict(surface: Surface, unknown: Sequence[Array], limits: Sides, mean: bool) -> Array:
+def predict(
+    surface: Surface, unknown: Sequence[Array], limits: Sequence[Array], mean: bool
+) -> Array:
     """``(T, n, n)``: the predictor or the mean in every cell, whether or not it counts.
 
-    ``unknown`` marks the rows and columns that have no effect, and ``limits`` is the sample's.
+    ``unknown`` marks the cells that lack an effect, and ``limits`` are the sample's. Both list
+    arrays that broadcast to the cells.
     """
 
     def kernel(cells: Cells) -> Array:
@@ -67,22 +70,38 @@ def predict(surface: Surface, unknown: Sequence[Array], limits: Sides, mean: boo
         eta = on_cells(surface.thin, surface.coef, cells)
         if (offset := cells.offset) is not None:
             eta += offset
-        eta[tile.senders(unknown[0])[:, :, None] | tile.receivers(unknown[1])[:, None]] = np.nan
-        rows, columns = (
-            tile.senders(limits.rows)[:, :, None],
-            tile.receivers(limits.columns)[:, None],
-        )
+        for lacking in unknown:
+            eta[np.broadcast_to(tile.cut(lacking), eta.shape)] = np.nan
+        infinite = [tile.cut(each) for each in limits if each.any()]
         likelihood = surface.on(cells)
         values, ends = (
             (likelihood.mean(eta), likelihood.limits) if mean else (eta, (-np.inf, np.inf))
         )
-        if rows.any() or columns.any():
+        if infinite:
             # Of two infinite effects, the one that was set aside first is the larger.
-            pull = sum(np.sign(side) / np.maximum(np.abs(side), 1) for side in (rows, columns))
-            values = np.select([pull < 0, pull > 0, rows != 0], [*ends, np.nan], values)
+            pull = sum(np.sign(each) / np.maximum(np.abs(each), 1) for each in infinite)
+            undecided = sum(np.abs(each) for each in infinite) > 0
+            values = np.select([pull < 0, pull > 0, undecided], [*ends, np.nan], values)
         return values
 
-    result = np.empty(surface.source.shape)
-    for tile, values in sweep(surface.source, kernel):
-        result[tile] = values
-    return result
+    return gathered(surface.source, kernel)
+
+
+def residuals(surface: Surface, kind: str) -> Array:
+    """``(T, n1, n2)``: ``"response"``, ``"pearson"`` or ``"deviance"``; NaN where a cell is unused."""
+
+    def kernel(cells: Cells) -> Array:
+        likelihood, y, eta = surface.on(cells), cells.y, surface.eta(cells)
+        trials, values = 1 if cells.trials is None else cells.trials, y - likelihood.mean(eta)
+        if kind == "pearson":
+            score, weight = surface.unweighted(cells)
+            values = np.copysign(
+                score * np.sqrt(likelihood.working_scale * reciprocal(weight)), values
+            )
+        elif kind == "deviance":
+            values = np.copysign(np.sqrt(trials * likelihood.deviance(y, eta).clip(0)), values)
+        else:
+            values *= trials
+        return np.where(cells.observed(), values, np.nan)
+
+    return gathered(surface.source, kernel)

@@ -86,6 +86,8 @@ class Influence:
         Whether the positions are centred, and whether their axes come from the matrices.
     receiver_surface
         The fit whose residuals stand behind the receivers' positions, if it is another one.
+    balanced : (T,) bool
+        The layers whose matrices are reported less their mean, as pair effects absorb that.
     """
 
     surface: Surface
@@ -102,6 +104,7 @@ class Influence:
     centred: bool = True
     normalised: bool = True
     receiver_surface: Surface | None = None
+    balanced: Array | None = None
 
     def of_layers(self, layers: Array) -> "Influence":
         """As much of it as the matrices of some layers need."""

@@ -34,9 +34,9 @@ class LayerTerms(NamedTuple):
 
 def coefficient_directions(point: Point) -> list[Array]:
     """The columns of the inverse Hessian that belong to the coefficients."""
-    units = np.eye(len(point.factors.coef))
-    rest = np.zeros(point.params.size - len(units))
-    return [_solved(point, np.concatenate([rest, unit])) for unit in units]
+    source, size = point.problem.source, point.params.size
+    first = size - source.n_dummies - len(source.covariates)
+    return [_solved(point, np.eye(1, size, first + p)[0]) for p in range(len(source.covariates))]
 
 
 def _solved(point: Point, target: Array) -> Array:

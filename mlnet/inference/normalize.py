@@ -66,6 +66,14 @@ class Rotation(NamedTuple):
     sender: Array
     receiver: Array
 
+    def with_centring(self, layers: Array) -> "Rotation":
+        """With the mean error of the marked layers as further angles, which each of them loses."""
+        size = self.angles.shape[2]
+        each = layers[:, None, None] * np.eye(size)
+        sender, receiver = (np.pad(side, ((0, 0), (0, 0), (0, size))) for side in self[2:])
+        angles = np.concatenate([self.angles, each / layers.sum()], axis=1)
+        return Rotation(angles, np.concatenate([self.connection, -each], axis=2), sender, receiver)
+
 
 def rotation_derivative(structure: Structure, rotated: bool = True) -> Rotation:
     """Differentiate the rotation of `normalize`; there are no angles unless it was ``rotated``."""

@@ -11,23 +11,25 @@ from mlnet.inference.influence import Directions, Influence
 from mlnet.inference.leverage import leverage
 from mlnet.optimize.point import Surface
 
-CovType = Literal["pair", "HC0", "nonrobust"]
+CovType = Literal["pair", "HC0", "nonrobust", "cluster"]
 
 
 class Grouping(NamedTuple):
     """Which cells are taken to be independent, and what stands in for their scores.
 
     ``corrected`` scales the scores up for their leverage. ``scale`` is the dispersion that
-    ``"nonrobust"`` assumes, for all layers or ``(T, 1, 1)``.
+    ``"nonrobust"`` assumes, for all layers or ``(T, 1, 1)``. ``groups`` number the clusters of
+    ``"cluster"`` in one way or two, and broadcast to the cells.
     """
 
     cov_type: CovType
     corrected: bool
     scale: float | Array = 1.0
+    groups: tuple[Array, ...] = ()
 
     @property
     def clustered(self) -> bool:
-        return self.cov_type == "pair"
+        return self.cov_type in ("pair", "cluster")
 
 
 class PairBlock:
@@ -40,12 +42,14 @@ class PairBlock:
     """
 
     def __init__(self, influence: Influence, grouping: Grouping, cells: Cells) -> None:
-        self._influence, self._grouping = influence, grouping
+        self._grouping = grouping
         tile = cells.tile
         self._bipartite = cells.source.bipartite
         self._on_diagonal = self._bipartite or tile.rows == tile.columns
         both = [cells] if self._on_diagonal else [cells, Cells(cells.source, tile.mirror)]
-        self.halves = [(half, self.scores(half, influence.surface)) for half in both]
+        self.halves = [
+            (half, cell_scores(influence, grouping, half, influence.surface)) for half in both
+        ]
         self._swapped_scores = np.ascontiguousarray(self.halves[-1][1].swapaxes(2, 3))
 
     def errors(self, directions: Directions) -> Array:
@@ -76,19 +80,20 @@ class PairBlock:
         """Sum over the layers if a group runs through them."""
         return errors.sum(axis=0, keepdims=True) if self._grouping.clustered else errors
 
-    def scores(self, cells: Cells, surface: Surface) -> Array:
-        """What stands in for the scores of a fit's cells."""
-        influence, grouping, share = self._influence, self._grouping, self._influence.leverage
-        if grouping.corrected and influence.jackknife_scores is not None:
-            return influence.jackknife_scores[cells.tile][:, None]
-        score, weight = surface.unweighted(cells)
-        if grouping.cov_type == "nonrobust":
-            weight *= cells.tile.cut(np.reshape(grouping.scale, (-1, 1, 1)))
-            score = np.sqrt(weight)
-        elif grouping.corrected:
-            hat = leverage(share, weight, cells) if isinstance(share, Sides) else share
-            score /= 1 - hat
-        return cells.weigh(score)[:, None]
+
+def cell_scores(influence: Influence, grouping: Grouping, cells: Cells, surface: Surface) -> Array:
+    """``(T, 1, rows, columns)``: what stands in for the scores of a fit's cells."""
+    share = influence.leverage
+    if grouping.corrected and influence.jackknife_scores is not None:
+        return influence.jackknife_scores[cells.tile][:, None]
+    score, weight = surface.unweighted(cells)
+    if grouping.cov_type == "nonrobust":
+        weight *= cells.tile.cut(np.reshape(grouping.scale, (-1, 1, 1)))
+        score = np.sqrt(weight)
+    elif grouping.corrected:
+        hat = leverage(share, weight, cells) if isinstance(share, Sides) else share
+        score /= 1 - hat
+    return cells.weigh(score)[:, None]
 
 
 def _flat(values: Array) -> Array:

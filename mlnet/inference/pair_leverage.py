@@ -16,11 +16,12 @@ from mlnet.predictor.blocks import apply, invert
 
 
 def blockwise_jackknife_scores(
-    surface: Surface, nodes: Sequence[Directions], cell_leverage: Sides | float
+    surface: Surface, nodes: Sequence[Directions], cell_leverage: Sides | float, share: float = 1.0
 ) -> Array:
     """``(T, n1, n2)``: the scores, corrected for the sender's block and for the receiver's.
 
     ``nodes`` says what the parameters that a sender, and a receiver, has in all layers multiply.
+    Half the correction, as the ``share``, restores the residuals' variance and no more.
     """
     source = surface.source
     scores, weights = np.empty((2, *source.shape), source.dtype)
@@ -29,16 +30,16 @@ def blockwise_jackknife_scores(
     sender, receiver = (_Block(source, weights, nodes[side], side) for side in (0, 1))
     # The mean of the two orders, so that reversing every edge changes nothing.
     both = sender.left_out(receiver.left_out(scores.copy()))
-    both += receiver.left_out(sender.left_out(scores))
+    both += receiver.left_out(sender.left_out(scores.copy()))
+    both = share * both / 2 + (1 - share) * scores
 
     def inflation(cells: Cells) -> Array | float:
-        share = cell_leverage
-        return 1 - (
-            leverage(share, weights[cells.tile], cells) if isinstance(share, Sides) else share
-        )
+        if isinstance(cell_leverage, Sides):
+            return 1 - leverage(cell_leverage, weights[cells.tile], cells)
+        return 1 - cell_leverage
 
     for tile, rest in sweep(source, inflation):
-        both[tile] /= 2 * rest
+        both[tile] /= rest
     return both
 
 

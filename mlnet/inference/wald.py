@@ -1,8 +1,9 @@
 """Tests of linear restrictions on the coefficients and the connection matrices."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import special
 
 from mlnet._typing import Array
 from mlnet.inference.covariance import Contrasts, Covariance
@@ -16,6 +17,22 @@ class Wald(NamedTuple):
     statistic: float
     rank: int
     df: float
+
+
+def wald_pvalue(statistic: Any, size: int, df: Any) -> Any:
+    """By Hotelling's distribution, which is chi-square where ``df`` is infinite."""
+    finite = np.where(np.isfinite(df), df, size + 1.0)
+    spare = finite - size + 1
+    by_f = special.fdtrc(size, spare, statistic * spare / (finite * size))
+    return np.where(np.isfinite(df), by_f, special.chdtrc(size, statistic))
+
+
+def wald_radius(alpha: float, size: int, df: float) -> float:
+    """The root of the statistic whose `wald_pvalue` is ``alpha``."""
+    if not np.isfinite(df):
+        return float(np.sqrt(special.chdtri(size, alpha)))
+    spare = df - size + 1
+    return float(np.sqrt(special.fdtri(size, spare, 1 - alpha) * df * size / spare))
 
 
 def joint_test(

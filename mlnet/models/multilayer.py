@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -15,9 +14,9 @@ import patsy
 from statsmodels.tools.sm_exceptions import ConvergenceWarning, ValueWarning
 
 from mlnet._typing import Array
-from mlnet.data.formula import column, evaluate
-from mlnet.data.network import build_network, layer_likelihood
-from mlnet.data.table import Placement
+from mlnet.data.frame import Origin, model_arguments
+from mlnet.data.network import Network, build_network
+from mlnet.data.scenario import cluster_codes
 from mlnet.engine.sweep import serial_blas
 from mlnet.errors import Refusal
 from mlnet.estimators.covariates import CovariateError
@@ -32,6 +31,7 @@ from mlnet.predictor.structure import Structure
 from mlnet.results import notes
 from mlnet.results.lsm import LSMResults
 from mlnet.results.names import Layout
+from mlnet.seeds import seed_from
 
 
 class MultilayerLSM:
@@ -53,6 +53,8 @@ class MultilayerLSM:
     degree_rank : int, (int, int) or "auto", optional
         The number of factors in the sender and in the receiver effects, equation (5) of the
         paper; ``0`` for no effects at all. By default they are free in every layer.
+    pair_effects : bool
+        One effect for each ordered pair. The matrices are then reported less their mean.
     directed : bool, optional
         By default a network is undirected if every layer is exactly symmetric.
     bipartite : bool
@@ -82,6 +84,9 @@ class MultilayerLSM:
 
     _mode3 = False
     layer_rank: int | None = None
+    #: For a model from a table: how it was read, and the cell of each row.
+    origin: Origin | None = None
+    row_cells: Array | None = None
 
     def __init__(
         self,
@@ -91,6 +96,7 @@ class MultilayerLSM:
         rank: int | tuple[int, int] | str,
         family: Family | Sequence[Family] | Mapping[Any, Family] | None = None,
         degree_rank: int | tuple[int, int] | str | None = None,
+        pair_effects: bool = False,
         directed: bool | None = None,
         bipartite: bool = False,
         self_loops: bool = False,
@@ -110,19 +116,19 @@ class MultilayerLSM:
         if options.is_auto(degree_rank, "degree_rank") or (self._mode3 and degree_rank is None):
             self.unknown.append("degree_rank")
             degree_rank = None
-        self.form = Form(
+        form = Form(
             options.rank_pair(rank, "rank"),
             None if degree_rank is None else options.rank_pair(degree_rank, "degree_rank"),
             options.flag(common_connection, "common_connection"),
             self._mode3,
         )
-        self.bipartite = options.flag(bipartite, "bipartite")
-        self.network = network = build_network(
+        network = build_network(
             endog,
             exog,
             family,
             directed=options.flag(directed, "directed", optional=True),
-            bipartite=self.bipartite,
+            pair_effects=options.flag(pair_effects, "pair_effects"),
+            bipartite=options.flag(bipartite, "bipartite"),
             self_loops=options.flag(self_loops, "self_loops"),
             offset=offset,
             exposure=exposure,
@@ -131,16 +137,45 @@ class MultilayerLSM:
             layers=layers,
             ordered=options.flag(ordered, "ordered", optional=True),
         )
+        options.check_structure(form, self.unknown, network.source)
+        self._adopt(network, form)
+
+    @classmethod
+    def from_network(
+        cls, network: Network, form: Form, layer_rank: int | None, origin: Origin | None
+    ) -> Self:
+        """The model of data that have been checked before, with all its ranks known."""
+        model = cls.__new__(cls)
+        model.unknown, model.layer_rank, model.origin = [], layer_rank, origin
+        model._adopt(network, form)
+        return model
+
+    def _adopt(self, network: Network, form: Form) -> None:
+        source, self.network, self.form = network.source, network, form
         self.likelihood, self.family = network.likelihood, network.likelihood.family
-        self.endog, self.exog, self.layers = network.source.y, network.exog, network.layers
-        self.nodes = network.nodes if bipartite else network.nodes[0]
-        self.directed, self.ordered = not network.source.symmetric, network.sequence is not None
-        self.endog_names = "y"
-        self.formula: str | None = None
-        #: How many cells had no row in the table, and what they were taken to be.
-        self.absent: tuple[int, str] = (0, "missing")
-        options.check_structure(self.form, self.unknown, bool(self.exog))
-        options.check_ranks(self.form, len(self.layers), self.endog.shape[1:], not self.directed)
+        self.endog, self.exog, self.layers = source.y, network.exog, network.layers
+        self.bipartite, self.pair_effects = source.bipartite, source.pair_effects
+        self.nodes = network.nodes if source.bipartite else network.nodes[0]
+        self.directed, self.ordered = not source.symmetric, network.sequence is not None
+        options.check_ranks(form, len(self.layers), source.shape[1:], source.symmetric)
+
+    def with_rank(self, rank: int | tuple[int, int]) -> Self:
+        """The model of the same data at another rank."""
+        model = copy(self)
+        model.unknown = [field for field in self.unknown if field != "rank"]
+        model._adopt(self.network, self.form._replace(rank=options.rank_pair(rank, "rank")))
+        options.check_structure(model.form, model.unknown, self.network.source)
+        return model
+
+    @property
+    def formula(self) -> str | None:
+        """The formula, if the model has one."""
+        return None if self.origin is None else self.origin.formula
+
+    @property
+    def endog_names(self) -> str:
+        """The name of the response."""
+        return "y" if self.origin is None else self.origin.response
 
     @property
     def rank(self) -> Any:
@@ -201,43 +236,15 @@ class MultilayerLSM:
             options.one_of(key, keywords, "keyword")
         options.one_of(absent, (None, "zero", "missing"), "absent")
         options.one_of(duplicates, ("raise", "sum"), "duplicates")
-        if not isinstance(data, pd.DataFrame):
-            raise TypeError(f"data must be a pandas DataFrame; got {type(data).__name__}")
-        if data.empty:
-            raise ValueError("the table has no rows")
-        design = evaluate(formula, data, patsy.EvalEnvironment.capture(1))
-        shifts = {
-            name: _per_row(data, kwargs[name], name)
-            for name in ("offset", "exposure", "trials")
-            if not isinstance(kwargs.get(name), Real | None)
-        }
-        n_regressors = len(design.covariates) + len(shifts)
-        placement = Placement(
-            data,
+        keys, scope = (
             {"sender": sender, "receiver": receiver, "layer": layer},
-            nodes=kwargs.get("nodes"),
-            layers=kwargs.get("layers"),
-            directed=kwargs.get("directed"),
-            bipartite=bool(kwargs.get("bipartite")),
-            self_loops=bool(kwargs.get("self_loops")),
-            n_arrays=1 + 2 * n_regressors,
+            patsy.EvalEnvironment.capture(1),
         )
-        likelihood = layer_likelihood(
-            kwargs.get("family"), placement.layers, kwargs.get("trials") is not None
+        arguments, origin, cells = model_arguments(
+            formula, data, keys, absent, duplicates, kwargs, scope
         )
-        meaning = placement.meaning_of_absent(absent, design.response, likelihood, n_regressors > 0)
-        endog = placement.response(design.response, meaning, duplicates)
-        exog = {name: placement.regressor(x, name) for name, x in design.covariates.items()}
-        for name, values in shifts.items():
-            is_offset = name == "offset"
-            kwargs[name] = (
-                placement.regressor(values, "the offset") if is_offset else placement.total(values)
-            )
-        nodes = placement.nodes if kwargs.get("bipartite") else placement.nodes[0]
-        kwargs.update(nodes=nodes, layers=placement.layers)
-        model = cls(endog, exog, **kwargs)
-        model.formula, model.endog_names = formula, design.name
-        model.absent = (placement.n_absent, meaning)
+        model = cls(**arguments)
+        model.origin, model.row_cells = origin, cells
         return model
 
     def fit(
@@ -263,11 +270,14 @@ class MultilayerLSM:
         method : {"joint", "fusion", "published"}, optional
             Fusion if the model has a ``degree_rank``, and the joint likelihood if not.
             ``"published"`` is the paper's Algorithm 1 with (22) and (23), for replication.
-        cov_type : {"pair", "HC0", "nonrobust"}, optional
+        cov_type : {"pair", "cluster", "HC0", "nonrobust"}, optional
             The default, ``"pair"``, clusters by unordered pair across all layers. The published
             method's is ``"HC0"``.
         cov_kwds : dict, optional
-            ``{"use_correction": False}`` turns off the small-sample correction of ``"pair"``.
+            ``{"use_correction": False}`` turns off the small-sample correction of ``"pair"`` and
+            ``"cluster"``. The second needs ``"groups"``: ``"sender"``, ``"receiver"``, ``"layer"``,
+            ``"pair"``, an array of labels that broadcasts to the cells, one label for each row of
+            the table, or a tuple of two of those for two-way clustering.
         bias_correction : bool
             Subtract the second-order bias from all estimates.
         start_params : LSMResults, optional
@@ -293,7 +303,9 @@ class MultilayerLSM:
 
         if "degree_rank" not in self.unknown or self._mode3:
             options.choose_method(method, self.form, self.likelihood)
-        chosen_cov, use_correction = options.choose_covariance(cov_type, cov_kwds, method)
+        grouping, groups = options.choose_covariance(cov_type, cov_kwds, method)
+        if groups is not None:
+            grouping = grouping._replace(groups=cluster_codes(self, groups))
         tol = options.not_negative(tol, "tol")
         with serial_blas(), tqdm(desc="Newton steps", disable=not disp) as progress:
             stopping = Stopping(
@@ -306,7 +318,7 @@ class MultilayerLSM:
                 options.not_negative(penalty, "penalty"),
                 None if n_starts is None else options.whole_number(n_starts, "n_starts", 1),
                 options.flag(bias_correction, "bias_correction"),
-                options.seed_from(rng),
+                seed_from(rng),
             )
             sample = self.usable_sample(n_jobs)
             with self.naming_covariates():
@@ -327,8 +339,12 @@ class MultilayerLSM:
                     estimate = options.ESTIMATORS[name](
                         sample, self.likelihood, form, settings, model._start(start_params)
                     )
-                options.check_covariance_holds(estimate.plan, use_correction)
-                return LSMResults(model, sample, estimate, name, chosen_cov, use_correction, choice)
+                options.check_covariance_holds(estimate.plan, grouping.corrected)
+                results = LSMResults(model, sample, estimate, name, grouping, choice is not None)
+                options.check_enough_layers(
+                    (results.bias / results.bse).to_numpy(), sample, self.likelihood
+                )
+                return results
 
             try:
                 results = fit_form(preferred[0] if preferred else last)
@@ -369,7 +385,7 @@ class MultilayerLSM:
     ) -> Choice:
         """What ``fit`` takes for the ranks that are not given. `select_rank` tells more."""
         with serial_blas(), self.naming_covariates():
-            sample, seed = self.usable_sample(n_jobs), options.seed_from(rng)
+            sample, seed = self.usable_sample(n_jobs), seed_from(rng)
             return choose_ranks(
                 sample, self.likelihood, self.form, self.unknown, seed, complete=complete
             )
@@ -403,14 +419,7 @@ class MultilayerLSM:
             and (other.rank, list(other.exog)) == (self.rank, list(self.exog))
         ):
             raise ValueError("start_params must have the same nodes, layers, covariates and rank")
-        return earlier.estimate.uncorrected
-
-
-def _per_row(data: pd.DataFrame, value: Any, argument: str) -> Array:
-    if isinstance(value, str):
-        value = column(data, value, argument)
-    elif isinstance(value, pd.Series) and not value.index.equals(data.index):
-        raise ValueError(f"{argument} must have the index of the table")
-    if np.shape(value) != (len(data),):
-        raise ValueError(f"{argument} must be a column name or have one value for each row")
-    return pd.Series(value).to_numpy(dtype=np.float64, na_value=np.nan)
+        if other.pair_effects != self.pair_effects:
+            raise ValueError("start_params must have pair effects if, and only if, the model has")
+        start, pairs = earlier.estimate.uncorrected, earlier.estimate.pair_effects
+        return start if pairs is None else start._replace(coef=np.append(start.coef, pairs))

@@ -6,6 +6,7 @@ from typing import Any, get_args
 
 import numpy as np
 
+from mlnet._typing import Array
 from mlnet.data.labels import near_matches
 from mlnet.engine.source import Source
 from mlnet.engine.sweep import available_cores
@@ -19,7 +20,7 @@ from mlnet.estimators.published import fit_published
 from mlnet.estimators.separation import Sample
 from mlnet.families import Likelihood
 from mlnet.inference.estimate import Plan
-from mlnet.inference.pair_block import CovType
+from mlnet.inference.pair_block import CovType, Grouping
 
 ESTIMATORS = {
     "joint": fit_joint,
@@ -29,6 +30,8 @@ ESTIMATORS = {
 }
 #: From this many cells on, sweeps run in single precision for as long as that is enough.
 LARGE = 1_000_000
+#: A bias of this many standard errors takes a 95% interval to 92%.
+MOST_BIAS_LEFT = 0.5
 
 
 def one_of(value: Any, choices: Collection[Any], argument: str) -> Any:
@@ -114,11 +117,16 @@ def check_layer_rank(layer_rank: int, n_entries: int, n_layers: int) -> None:
         )
 
 
-def check_structure(form: Form, unknown: Collection[str], has_covariates: bool) -> None:
+def check_structure(form: Form, unknown: Collection[str], source: Source) -> None:
     """Refuse a model that no estimator fits. The ``unknown`` ranks are still to be chosen."""
     restricted = form.degree_rank is not None or "degree_rank" in unknown
     way_out = "MultilayerLSM with degree_rank=None" if form.mode3 else "degree_rank=None"
-    if restricted and has_covariates:
+    if restricted and source.pair_effects:
+        raise ValueError(f"pair_effects need free degree effects; use {way_out}")
+    if source.pair_effects and (form.common or source.shape[0] < 2):
+        absorbed = "a common connection matrix" if form.common else "a single layer"
+        raise ValueError(f"pair effects absorb {absorbed}; use pair_effects=False")
+    if restricted and source.covariates:
         raise ValueError(f"covariates need free degree effects; use {way_out}")
     if restricted and form.common:
         raise ValueError(f"common_connection needs free degree effects; use {way_out}")
@@ -165,16 +173,38 @@ def choose_method(method: str | None, form: Form, likelihood: Likelihood) -> str
 
 def choose_covariance(
     cov_type: str | None, cov_kwds: Any, method: str | None
-) -> tuple[CovType, bool]:
-    """The covariance type, and whether it takes the small-sample correction."""
+) -> tuple[Grouping, Any]:
+    """The covariance type with its correction, and the clusters as they were given."""
     default = "HC0" if method == "published" else "pair"
     chosen = one_of(default if cov_type is None else cov_type, get_args(CovType), "cov_type")
-    options = dict(cov_kwds or {})
-    if options and chosen != "pair":
+    options, keys = (
+        dict(cov_kwds or {}),
+        {"pair": ["use_correction"], "cluster": ["use_correction", "groups"]},
+    )
+    if options and chosen not in keys:
         raise ValueError(f"cov_type={chosen!r} takes no cov_kwds")
     for key in options:
-        one_of(key, ["use_correction"], "key of cov_kwds")
-    return chosen, chosen == "pair" and flag(options.get("use_correction", True), "use_correction")
+        one_of(key, keys[chosen], "key of cov_kwds")
+    if chosen == "cluster" and options.get("groups") is None:
+        raise ValueError("cov_type='cluster' needs cov_kwds={'groups': ...}, such as 'sender'")
+    corrected = chosen in keys and flag(options.get("use_correction", True), "use_correction")
+    return Grouping(chosen, corrected), options.get("groups")
+
+
+def check_enough_layers(bias_in_errors: Array, sample: Sample, likelihood: Likelihood) -> None:
+    """Refuse pair effects whose bias, of order ``1 / T``, leaves too much of the next order.
+
+    Under a log or identity link they cause none.
+    """
+    if not sample.source.pair_effects or likelihood.linear or likelihood.log_link:
+        return
+    n_layers = sample.pair_counts[sample.pair_counts > 0].mean()
+    if (left := np.nanmax(np.abs(bias_in_errors), initial=0) * 2 / n_layers) > MOST_BIAS_LEFT:
+        raise Refusal(
+            f"with {n_layers:.0f} layers for each pair, pair effects bias the estimates under this "
+            f"link so much that about {left:.1f} standard errors would be left after the "
+            "correction; use pair_effects=False, or the Poisson or Gaussian family"
+        )
 
 
 def check_covariance_holds(record: Plan, use_correction: bool) -> None:
@@ -192,11 +222,6 @@ def check_covariance_holds(record: Plan, use_correction: bool) -> None:
 def choose_threads(n_jobs: int | None) -> int:
     """The number of threads; ``None`` and ``-1`` mean one for each core."""
     return available_cores() if n_jobs in (None, -1) else whole_number(n_jobs, "n_jobs", 1)
-
-
-def seed_from(rng: Any) -> int:
-    """The one integer from which all random steps of a fit take their own streams."""
-    return int(np.random.default_rng(rng).integers(2**63))
 
 
 def default_tolerance(source: Source, method: str | None) -> float:

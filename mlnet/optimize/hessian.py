@@ -65,7 +65,7 @@ def product(point: Point, direction: Array, share: float, expected: bool = False
         score, weight = point.curvatures(cells, 0 if expected else share)
         change = on_cells(tangent, step.coef, cells)
         change *= weight
-        return [change, score][: 1 + bool(share)], [np.vdot(change, x) for x in cells.covariates]
+        return [change, score][: 1 + bool(share)], cells.against_covariates(change)
 
     probes = [point.regressors, Sides(step.left, step.right)][: 1 + bool(share)]
     sums, coef = margins(source, kernel, probes)

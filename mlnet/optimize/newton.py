@@ -115,9 +115,11 @@ def has_escaped(point: Point, bound: float) -> bool:
 def _eta_size(point: Point) -> float:
     """The typical size of the terms that are added up to make the linear predictor."""
     source, factors = point.problem.source, point.factors
+    coef, pairs = np.split(factors.coef, [len(source.covariates)])
     terms = np.mean(factors.left**2, axis=(0, 2)) @ np.mean(factors.right**2, axis=(0, 2))
     terms += np.mean(factors.row**2) + np.mean(factors.column**2)
-    terms += np.sum((factors.coef * source.covariate_sizes) ** 2) + source.offset_size**2
+    terms += np.sum((coef * source.covariate_sizes) ** 2) + np.sum(pairs**2) / max(len(pairs), 1)
+    terms += source.offset_size**2
     likelihood = point.problem.likelihood
     return float(np.sqrt(terms + (not likelihood.linear) * np.min(likelihood.unit) ** 2))
 

@@ -137,12 +137,13 @@ class Point:
         self._cache: dict[tuple[int, ...], tuple[Array, Array]] = {}
         self._caching = 2 * source.y.size * np.dtype(source.dtype).itemsize <= CACHE_BYTES
 
-        n_coef = len(factors.coef)
+        n_coef, n_linear = len(source.covariates), len(factors.coef)
         ones = unit_probe(source)
         probes = [regressors, Sides(*map(squares, regressors))]
         probes += [ones._replace(rows=ones.rows[:, :0])] * n_coef
         (scores, self._weights, *self._coef_rows), sums = margins(source, self._evaluate, probes)
-        squared_scores, coef_score, coef_information = np.split(sums, [1, 1 + n_coef])
+        edges = np.cumsum([1, n_linear, n_coef**2])
+        squared_scores, coef_score, coef_information, self._pair_weights = np.split(sums, edges)
         self._coef_information = coef_information.reshape(n_coef, n_coef)
         self.finite = bool(np.isfinite(sums).all() and np.isfinite(self._weights.rows).all())
         if self.finite:
@@ -163,9 +164,11 @@ class Point:
             self._cache[cells.tile.corner] = score, weight
         covariates = cells.covariates
         weighted = [weight * x for x in covariates]
-        sums = [np.vdot(score, score), *(np.vdot(score, x) for x in covariates)]
-        sums += [np.vdot(first, second) for first in weighted for second in covariates]
-        return [score, weight, *weighted], sums
+        products = [np.vdot(first, second) for first in weighted for second in covariates]
+        sums: list[Any] = [[np.vdot(score, score)], cells.against_covariates(score), products]
+        if cells.source.pair_effects:
+            sums.append(cells.against_covariates(weight)[len(covariates) :])
+        return [score, weight, *weighted], np.concatenate(sums)
 
     @cached_property
     def loss(self) -> float:
@@ -222,7 +225,9 @@ class Point:
             columns[:, :-1, :-1] += (self.problem.ridges * gram(self.factors.left))[..., None]
         coef_rows = np.array([sums.rows[:, 0] for sums in self._coef_rows])
         shape = (len(coef_rows), *self.factors.row.shape)
-        return Information(rows, columns, self._coef_information, coef_rows.reshape(shape))
+        return Information(
+            rows, columns, self._coef_information, coef_rows.reshape(shape), self._pair_weights
+        )
 
     @cached_property
     def blocks(self) -> BlockInverse:

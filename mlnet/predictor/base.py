@@ -21,12 +21,15 @@ class Information(NamedTuple):
     coef : (p, p)
     coef_rows : (p, T, n)
         Between the coefficients and the row effects.
+    pairs : (n1 n2,) or empty
+        About each pair effect.
     """
 
     rows: Array
     columns: Array
     coef: Array
     coef_rows: Array
+    pairs: Array
 
 
 class BlockInverse(Protocol):

@@ -20,6 +20,7 @@ class Factors(NamedTuple):
     left, right : (T or 1, width, n)
     row, column : (T, n)
     coef : (p,)
+        Any pair effects follow the covariates' coefficients, row by row.
     """
 
     left: Array
@@ -73,6 +74,9 @@ def gram(first: Array, second: Array | None = None) -> Array:
 def on_cells(thin: Sides, coef: Array, cells: Cells) -> Array:
     """Evaluate thin factors and covariates on a tile."""
     values = thin.product(cells.tile)
-    for weight, covariate in zip(coef, cells.covariates, strict=True):
+    count = len(cells.covariates)
+    for weight, covariate in zip(coef[:count], cells.covariates, strict=True):
         values += float(weight) * covariate
+    if cells.source.pair_effects:
+        values += coef[count:].reshape(cells.source.shape[1:])[cells.tile[1:]].astype(values.dtype)
     return values

@@ -87,6 +87,15 @@ class Structure(NamedTuple):
             ).transposed
         return structure
 
+    def with_mean_matrix_in_pairs(self, weights: Array) -> "Structure":
+        """The same predictor with matrices of weighted mean zero; ``coef`` ends in pair effects."""
+        mean = np.tensordot(weights / weights.sum(), self.connection, 1)
+        moved = (self.sender.T @ mean @ self.receiver).ravel()
+        coef = self.coef + np.pad(moved, (len(self.coef) - len(moved), 0))
+        return self._replace(
+            connection=(self.connection - mean) * (weights > 0)[:, None, None], coef=coef
+        )
+
     def without_effects(self, senders: Array, receivers: Array) -> "Structure":
         """The nearest structure of this rank whose interaction stands in for the effects too."""
         left, right = (

@@ -45,16 +45,24 @@ class Tucker(Predictor):
         Keep the two sides equal, for an undirected network.
     common
         Keep the matrices equal. The positions can then stand in for any change in them.
+    balanced : (T,) bool, optional
+        With pair effects, the layers in use. The effects take the mean of their matrices.
     """
 
     #: Whether each node has its own effect in each layer, and whether positions are centred.
     free_effects = centred = True
 
     def __init__(
-        self, like: Structure, nodes: Sides, symmetric: bool, common: bool = False
+        self,
+        like: Structure,
+        nodes: Sides,
+        symmetric: bool,
+        common: bool = False,
+        balanced: Array | None = None,
     ) -> None:
         super().__init__([part.shape for part in like])
         self.nodes, self.symmetric, self.common = nodes, symmetric, common
+        self.balanced = balanced
 
     def packed(self, structure: Structure) -> Array:
         """The parameters that come nearest to a structure of this rank."""
@@ -105,7 +113,10 @@ class Tucker(Predictor):
         return TuckerBlocks(self, self.structure(params), information)
 
     def retract(self, params: Array) -> Array:
-        return self.join(self.tie(self.structure(params).standardized(*self.nodes)))
+        structure = self.structure(params)
+        if self.balanced is not None:
+            structure = structure.with_mean_matrix_in_pairs(1.0 * self.balanced)
+        return self.join(self.tie(structure.standardized(*self.nodes)))
 
     def reach(self, params: Array, covariate_sizes: Array, unit: Array) -> Array:
         result = np.empty_like(params)
@@ -115,7 +126,8 @@ class Tucker(Predictor):
         parts.receiver[:] = np.sqrt(energy.sum(axis=0))[:, None]
         parts.connection[:] = 1 / unit
         parts.sender_effects[:] = parts.receiver_effects[:] = 1 / unit[:, 0]
-        parts.coef[:] = covariate_sizes / np.max(unit)
+        parts.coef[:] = 1 / np.max(unit)
+        parts.coef[: len(covariate_sizes)] *= covariate_sizes
         return result
 
     def by_layer(self, values: Array) -> Array:
@@ -167,6 +179,7 @@ class TuckerBlocks(PositionedBlocks):
         self._level_variance = reciprocal(self.senders.weight.sum(axis=1, keepdims=True))
         self._layer_variance = _connection_variance(self._basis, information.rows)
         self._layer_variance *= not predictor.common
+        self._pair_variance = reciprocal(information.pairs)
         self._coef_means = information.coef_rows * self.senders.effect_variance
         explained = np.tensordot(self._coef_means, information.coef_rows, axes=((1, 2), (1, 2)))
         self._coef_variance = invert_stack((information.coef - explained)[None])[0]
@@ -185,11 +198,12 @@ class TuckerBlocks(PositionedBlocks):
         row += layer[:, :, -1] @ self._basis
         column += layer[:, -1, :-1] @ at.receiver
 
-        coef = given.coef
+        coef, pairs = np.split(given.coef, [len(self._coef_variance)])
         if coef.size:
             partial = coef - np.tensordot(self._coef_means, given.sender_effects, 2)
             coef = self._coef_variance @ partial
             row -= np.tensordot(coef, self._coef_means, 1)
+        coef = np.append(coef, pairs * self._pair_variance)
         step = Structure(sender, receiver, layer[:, :-1, :-1], row, column, coef)
         return self._predictor.join(self._predictor.tie(step))
 

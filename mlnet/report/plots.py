@@ -1,15 +1,263 @@
-"""Figures. They take tables, accept axes and return them."""
+"""Figures. They take tables, accept axes and return them. Users' labels are never read as math."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import matplotlib.pyplot as plt
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
+from matplotlib.axis import Axis, XAxis
+from matplotlib.collections import EllipseCollection
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from mlnet._typing import Array
+
+LABEL_POINTS = 7
+MOST_LABELS = 80
 
 
 def _axes(ax: Axes | None) -> Axes:
     return plt.subplots(layout="constrained")[1] if ax is None else ax
+
+
+def _plain(text: object) -> str:
+    return str(text).replace("$", r"\$")
+
+
+def _name_ticks(axis: Axis, places: Array, names: Sequence[str], room: int) -> None:
+    """Evenly chosen layers, as many as ``room`` characters hold."""
+    longest, across = max(map(len, names)), isinstance(axis, XAxis)
+    slanted = across and longest > 5
+    step = -(-len(names) // max(room // (7 if slanted else 2 + longest if across else 3), 2))
+    slant: dict[str, Any] = (
+        {"rotation": 30, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
+    )
+    axis.set_ticks(places[::step], list(map(_plain, names[::step])), **slant)
+
+
+def _panels(
+    tables: Mapping[str, pd.DataFrame],
+    places: Array,
+    ax: Any,
+    draw: Callable[[Axes, pd.DataFrame, str], None],
+    ylabel: str,
+) -> Any:
+    """One panel for each entry, laid out like the matrix, unless a single ``ax`` takes them all."""
+    cells = np.array([name[1:].split("_") for name in tables], dtype=int)
+    rows, columns = (np.unique(side, return_inverse=True)[1] for side in cells.T)
+    if ax is None and len(tables) > 1:
+        shape = rows.max() + 1, columns.max() + 1
+        ax = plt.subplots(
+            *shape,
+            figsize=(4.2 * shape[1], 2.4 * shape[0] + 0.5),
+            layout="constrained",
+            squeeze=False,
+        )[1]
+        for unused in set(np.ndindex(shape)) - set(zip(rows, columns, strict=True)):
+            ax[unused].set_axis_off()
+    ax = _axes(ax)
+    if not isinstance(ax, Axes) and np.size(ax) < len(tables):
+        raise ValueError(f"ax must be one Axes, or one for each of the {len(tables)} entries")
+    shared = isinstance(ax, Axes) and len(tables) > 1
+    as_matrix = np.shape(ax) == (rows.max() + 1, columns.max() + 1)
+    for number, (name, table) in enumerate(tables.items()):
+        own = (
+            ax
+            if isinstance(ax, Axes)
+            else ax[rows[number]][columns[number]]
+            if as_matrix
+            else np.ravel(ax)[number]
+        )
+        draw(own, table, f"C{number}" if shared else "C0")
+        _name_ticks(
+            own.xaxis, places, list(table.index), round(own.bbox.width / own.figure.dpi * 12)
+        )
+        own.set_ylabel(ylabel.format("entries" if shared else name))
+        if shared:
+            own.plot([], color=f"C{number}", label=name)
+        if number == (len(tables) - 1 if shared else 0):
+            handles = dict(zip(*own.get_legend_handles_labels()[::-1], strict=True))
+            own.legend(
+                handles.values(),
+                handles,
+                fontsize="small",
+                frameon=False,
+                ncols=4,
+                loc="lower left",
+                bbox_to_anchor=(0, 1),
+                columnspacing=1,
+                handlelength=1.2,
+            )
+    return ax
+
+
+def paths(
+    tables: Mapping[str, pd.DataFrame],
+    times: Array | None,
+    breaks: Sequence[int],
+    alpha: float,
+    ax: Any,
+) -> Any:
+    """Each table has a ``value`` for each layer, and a ``narrow`` and a ``wide`` margin."""
+    places = np.arange(len(next(iter(tables.values())))) if times is None else times
+
+    def draw(own: Axes, table: pd.DataFrame, color: str) -> None:
+        for margin, shade, label in (
+            ("narrow", 0.35, f"{1 - alpha:.0%} pointwise"),
+            ("wide", 0.15, "simultaneous"),
+        ):
+            ends = places, table.value - table[margin], table.value + table[margin]
+            if times is None:
+                own.vlines(*ends, color=color, alpha=1.5 * shade, linewidth=4, label=label)
+            else:
+                own.fill_between(*ends, color=color, alpha=shade, linewidth=0, label=label)
+        own.plot(
+            places,
+            table.value,
+            "." if times is None else "-",
+            color=color,
+            linewidth=1.2 if len(places) < 100 else 0.6,
+        )
+        for date in breaks:
+            own.axvline(
+                (places[date] + places[max(date - 1, 0)]) / 2,
+                color="0.2",
+                linestyle="--",
+                linewidth=1,
+                label="break",
+            )
+
+    return _panels(tables, places, ax, draw, "{}")
+
+
+def differences(tables: Mapping[str, pd.DataFrame], times: Array, alpha: float, ax: Any) -> Any:
+    """The tables are those of `paths`."""
+    thin = min(1.0, 50 / len(times))
+
+    def draw(own: Axes, table: pd.DataFrame, color: str) -> None:
+        own.axhline(0, color="0.5", linewidth=0.8)
+        for margin, width, shade, label in (
+            ("narrow", 2.5, 0.8, f"{1 - alpha:.0%}"),
+            ("wide", 1, 0.5, "Bonferroni"),
+        ):
+            ends = table.value - table[margin], table.value + table[margin]
+            own.vlines(times, *ends, color=color, alpha=shade, linewidth=width * thin, label=label)
+        clear = (table.value.abs() > table.wide).to_numpy()
+        own.scatter(
+            times[~clear],
+            table.value[~clear],
+            12 * thin,
+            "white",
+            edgecolors=color,
+            linewidths=thin,
+            zorder=3,
+        )
+        own.scatter(times[clear], table.value[clear], 20, "C3", zorder=3, label="changed")
+
+    return _panels(tables, times, ax, draw, "Change in {}")
+
+
+def positions(
+    table: pd.DataFrame,
+    shapes: Array | None,
+    names: Sequence[str] | None,
+    groups: pd.Series | None,
+    side: str,
+    ax: Axes | None,
+) -> Axes:
+    """``shapes`` are the ``(n, 2, 2)`` matrices of the ellipses."""
+    ax, points = _axes(ax), table.to_numpy()
+    codes, levels = (
+        (np.zeros(len(points), int), [None]) if groups is None else pd.factorize(groups, sort=True)
+    )
+    palette = plt.get_cmap("tab10" if len(levels) <= 10 else "tab20")
+    colors = palette(codes % palette.N)
+    if shapes is not None:
+        sizes, axes = np.linalg.eigh(shapes)
+        widths, heights = 2 * np.sqrt(sizes.clip(0)).T
+        angles = np.degrees(np.arctan2(axes[:, 1, 0], axes[:, 0, 0]))
+        faint = min(0.15, 0.1 / np.sum(widths * heights / np.prod(np.ptp(points, axis=0))))
+        ellipses = EllipseCollection(
+            widths, heights, angles, units="xy", offsets=points, offset_transform=ax.transData
+        )
+        ellipses.set(
+            facecolor=colors * [1, 1, 1, faint], edgecolor=colors * [1, 1, 1, 0.3], linewidth=0.5
+        )
+        ax.add_collection(ellipses, autolim=False)
+    marks = [
+        ax.scatter(*points[codes == code].T, s=14, c=colors[codes == code], zorder=3)
+        for code in range(len(levels))
+    ]
+    if groups is not None:
+        ax.legend(
+            marks,
+            list(map(_plain, levels)),
+            fontsize="small",
+            frameon=False,
+            loc="upper left",
+            bbox_to_anchor=(1, 1),
+        )
+    ax.margins(0.12)
+    ax.set(
+        **{
+            f"{axis}label": f"{side} dimension {k}".strip().capitalize()
+            for axis, k in zip("xy", table.columns, strict=True)
+        }
+    )
+    if names is not None:
+        _label_points(ax, points, names)
+    return ax
+
+
+def _label_points(ax: Axes, points: Array, names: Sequence[str]) -> None:
+    """From the outside in, each name takes the first corner of its point at which it is clear."""
+    ax.figure.figure.draw_without_rendering()
+    pixels, size = ax.transData.transform(points), LABEL_POINTS * ax.figure.dpi / 72
+    taken = np.hstack([pixels - 2, pixels + 2])
+    for node in np.argsort(-np.sum(points**2, axis=1))[: 4 * MOST_LABELS]:
+        extent = np.array([0.65 * size * len(names[node]), 1.1 * size])
+        for corner in np.array([[1, 1], [-1, 1], [1, -1], [-1, -1]]):
+            low = pixels[node] + 3 * corner - extent * (corner < 0)
+            inside = ax.bbox.contains(*low) and ax.bbox.contains(*low + extent)
+            if (
+                inside
+                and not np.all((taken[:, :2] < low + extent) & (taken[:, 2:] > low), axis=1).any()
+            ):
+                place: dict[str, Any] = {
+                    "ha": "left" if corner[0] > 0 else "right",
+                    "va": "bottom" if corner[1] > 0 else "top",
+                }
+                ax.annotate(
+                    _plain(names[node]),
+                    points[node],
+                    2 * corner,
+                    textcoords="offset points",
+                    fontsize=LABEL_POINTS,
+                    **place,
+                )
+                taken = np.vstack([taken, [*low, *low + extent]])
+                break
+        if len(taken) - len(points) == MOST_LABELS:
+            break
+
+
+def distances(table: pd.DataFrame, relative: bool, ax: Axes | None) -> Axes:
+    """A heat map of a square table, whose colours stop at the 99th percentile."""
+    ax, names = _axes(ax), list(table.index.astype(str))
+    image = ax.imshow(
+        table, cmap="viridis", vmin=0, vmax=np.quantile(table, 0.99), interpolation="nearest"
+    )
+    for axis in (ax.xaxis, ax.yaxis):
+        _name_ticks(axis, np.arange(len(names)), names, 50)
+    ax.figure.colorbar(
+        image,
+        ax=ax,
+        label="Effect size",
+        format=PercentFormatter(1) if relative else None,
+        extend="max",
+    )
+    return ax
 
 
 def scree(values: pd.DataFrame, chosen: Sequence[int], ax: Axes | None) -> Axes:

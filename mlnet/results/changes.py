@@ -6,7 +6,6 @@ import numpy as np
 
 from mlnet.errors import Refusal
 from mlnet.predictor.blocks import invert_stack
-from mlnet.results.hypothesis import WaldTest
 
 if TYPE_CHECKING:
     from mlnet.results.lsm import LSMResults
@@ -18,11 +17,13 @@ MOST_PAIRED = 100
 
 
 class Change(NamedTuple):
-    """Two layers by position, their test, and the size of their difference over their mean."""
+    """Two layers by position, their Wald test, and the effect size."""
 
     first: int
     second: int
-    test: WaldTest
+    statistic: float
+    df: int
+    pvalue: float
     size: float
 
 
@@ -60,6 +61,15 @@ def largest_changes(results: "LSMResults") -> tuple[list[Change], int]:
         except Refusal:
             continue
         one, other = matrices[[a, b]] * np.outer(*results.clear_dimensions)
-        size = 2 * np.linalg.norm(one - other) / np.linalg.norm(one + other)
-        changes.append(Change(a, b, test, float(size)))
-    return sorted(changes, key=lambda change: (change.test.pvalue, -change.test.statistic)), n_pairs
+        mean = 1 if results.model.pair_effects else np.linalg.norm(one + other) / 2
+        changes.append(
+            Change(
+                a,
+                b,
+                test.statistic,
+                test.df,
+                test.pvalue,
+                float(np.linalg.norm(one - other) / mean),
+            )
+        )
+    return sorted(changes, key=lambda change: (change.pvalue, -change.statistic)), n_pairs

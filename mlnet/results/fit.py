@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from mlnet._typing import Array
+from mlnet.engine.source import Source
 from mlnet.engine.sweep import Sides
 from mlnet.estimators.joint import refit_effects
 from mlnet.estimators.separation import Sample
@@ -15,7 +16,7 @@ from mlnet.inference import fit_statistics
 from mlnet.inference.estimate import Estimate
 from mlnet.optimize.point import Surface
 from mlnet.predictor.blocks import reciprocal
-from mlnet.predictor.effects import effect_factors, share_levels
+from mlnet.predictor.effects import effect_factors, layer_means, share_levels
 from mlnet.predictor.structure import Structure
 from mlnet.results.names import dimensions
 
@@ -80,10 +81,8 @@ class FitResults:
             raise AttributeError(
                 "free degree effects have no factors; give the model a degree_rank"
             )
-        form = self.model.form
-        count = self.model.degree_rank[side] + (form.mode3 and form.centred) * form.rank[side]
         level, scores, loadings = effect_factors(
-            self.structure.effects[side], self.sample.grid[side], count
+            self.structure.effects[side], self.sample.grid[side], self._n_effect_factors[side]
         )
         layers, live = self.model.layers, self.sample.layers[:, None]
         return EffectFactors(
@@ -91,6 +90,12 @@ class FitResults:
             pd.DataFrame(np.where(live, scores, np.nan), layers, dimensions(len(loadings))),
             self._by_node(loadings, side),
         )
+
+    @property
+    def _n_effect_factors(self) -> Array:
+        """Mode-3 effects also follow the positions."""
+        form = self.model.form
+        return np.add(form.degree_rank or 0, np.multiply(form.rank, form.mode3 and form.centred))
 
     @property
     def _limits(self) -> Sides:
@@ -102,45 +107,58 @@ class FitResults:
         return pd.DataFrame(known.T, self.model.network.nodes[side], dimensions(len(values)))
 
     @cached_property
-    def structure(self) -> Structure:
-        """The reported estimates, with the degree effects that go with them."""
-        estimate = self.estimate
-        structure, form = estimate.structure, self.model.form
-        if form.mode3 and form.centred and self.plan.bias != "none":
-            return refit_effects(estimate.influence.surface, structure)
-        if form.degree_rank is not None:
-            return structure
+    def fitted(self) -> tuple[Structure, Array | None]:
+        """The reported estimates with the degree effects that go with them, and any pair effects."""
+        estimate, form = self.estimate, self.model.form
+        structure, pairs = estimate.structure, estimate.pair_effects
+        if form.degree_rank is not None and not (form.mode3 and form.centred):
+            return structure, pairs
         if self.plan.bias != "none":
-            start = estimate.uncorrected.effects
-            structure = refit_effects(estimate.influence.surface, structure, start)
-        return share_levels(structure, self.sample.live)
+            source = replace(self.sample.source, dtype=estimate.influence.surface.source.dtype)
+            surface = Surface.at(
+                _as_offset(source, source.offset, pairs), self.likelihood, structure.factors
+            )
+            structure = refit_effects(
+                surface, structure, None if form.mode3 else estimate.uncorrected.effects
+            )
+        if not form.mode3:
+            structure = share_levels(structure, self.sample.live)
+        if pairs is not None:
+            rows, columns = (
+                layer_means(side.T, live.T)
+                for side, live in zip(structure.effects, self.sample.live, strict=True)
+            )
+            pairs = pairs + rows + columns.T
+            structure = structure._replace(
+                sender_effects=structure.sender_effects - rows.T,
+                receiver_effects=structure.receiver_effects - columns.T,
+            )
+        return structure, pairs
+
+    @property
+    def structure(self) -> Structure:
+        return self.fitted[0]
+
+    @cached_property
+    def pair_effects(self) -> pd.DataFrame:
+        """Senders by receivers. Each node's degree effects then have mean zero over the layers."""
+        if (values := self.fitted[1]) is None:
+            raise AttributeError("the model has no pair effects; give it pair_effects=True")
+        limits, known = (
+            self.sample.pair_limits,
+            np.where(self.sample.pair_counts > 0, values, np.nan),
+        )
+        return pd.DataFrame(
+            np.where(limits == 0, known, np.copysign(np.inf, limits)), *self.model.network.nodes
+        )
+
+    def _with_pair_effects(self, offset: Array | None) -> Source:
+        return _as_offset(replace(self.sample.source, dtype=np.float64), offset, self.fitted[1])
 
     @cached_property
     def _surface(self) -> Surface:
-        source = replace(self.sample.source, dtype=np.float64)
+        source = self._with_pair_effects(self.sample.source.offset)
         return Surface.at(source, self.likelihood, self.structure.factors)
-
-    def predict(self, which: str = "mean") -> Array:
-        """The fitted ``"mean"`` or ``"linear"`` predictor of every cell, ``(T, n, n)``.
-
-        Missing cells and the diagonal are included. A cell that was set aside gets its limit. One
-        whose covariate or degree effect is unknown gets NaN.
-        """
-        if which not in ("mean", "linear"):
-            raise ValueError(f"which must be 'mean' or 'linear'; got {which!r}")
-        network, surface = self.model.network, self._surface
-        source = replace(
-            surface.source, covariates=tuple(network.exog.values()), offset=network.offset
-        )
-        unknown = [effects.isna().to_numpy() for effects in map(self._effects, (0, 1))]
-        return fit_statistics.predict(
-            replace(surface, source=source), unknown, self._limits, mean=which == "mean"
-        )
-
-    @property
-    def fittedvalues(self) -> Array:
-        """``predict()``."""
-        return self.predict()
 
     @cached_property
     def deviance(self) -> float:
@@ -199,3 +217,9 @@ class FitResults:
     def bic(self) -> float:
         """The Bayesian information criterion, from the log-likelihood."""
         return -2 * self.llf + float(np.log(self.nobs)) * self._n_params
+
+
+def _as_offset(source: Source, offset: Array | None, pairs: Array | None) -> Source:
+    if pairs is not None:
+        offset = pairs[None] + (0 if offset is None else offset)
+    return replace(source, offset=offset, pair_effects=False)

@@ -1,21 +1,17 @@
 """One results class for every estimator."""
 
-from typing import Any, Literal
+import os
+from functools import cached_property
 
-import numpy as np
-from statsmodels.stats.contrast import ContrastResults
-
-from mlnet.errors import Refusal
-from mlnet.inference.covariance import Contrasts
-from mlnet.inference.wald import joint_test, separate_tests
 from mlnet.report.summary import Summary
-from mlnet.results import constraints, notes
-from mlnet.results.hypothesis import WaldTest
+from mlnet.results import storage
+from mlnet.results.changes import Change, largest_changes
+from mlnet.results.figures import FigureResults
 from mlnet.results.overview import summarize
-from mlnet.results.positions import PositionResults
+from mlnet.results.prediction import PredictionResults
 
 
-class LSMResults(PositionResults):
+class LSMResults(FigureResults, PredictionResults):
     """A fitted multilayer latent space model.
 
     ``params`` holds the covariates, then each layer's connection matrix row by row, with names
@@ -52,68 +48,22 @@ class LSMResults(PositionResults):
         As in statsmodels, ``df_model`` is the number of free parameters less one.
     """
 
-    def wald_test(self, r_matrix: Any, *, scalar: Literal[True] = True) -> WaldTest:
-        """Test linear restrictions jointly.
-
-        Parameters
-        ----------
-        r_matrix : str, list of str, array or (array, array)
-            As in statsmodels: ``"rta = 0, L1_1[1994] = L1_1[1995]"``, a matrix ``R``, or
-            ``(R, q)`` for ``R params = q``. A string may also name whole matrices, as in
-            ``"L[1994] = L[1995]"`` or ``"L[1994] = L[1995] = L[1996]"``.
-        scalar : True
-            Accepted as in statsmodels; the statistic is always a scalar.
-        """
-        if not scalar:
-            raise ValueError("scalar=False is not supported: the statistic is always a scalar")
-        restriction = constraints.independent_rows(self._restriction(r_matrix))
-        note = notes.unclear(self) if restriction.whole_matrices else ""
-        if not (count := len(restriction.values)):
-            return WaldTest(0.0, 0, np.inf, restriction.text, note)
-        wald = joint_test(
-            self._contrasts(restriction),
-            restriction.values,
-            self.estimate.structure,
-            self.covariance,
-        )
-        if wald.rank < count:
-            raise Refusal(
-                f"the {count} restrictions cannot be tested jointly: the data hold only "
-                f"{wald.rank} independent directions for them; test fewer at once"
-            )
-        return WaldTest(wald.statistic, count, wald.df, restriction.text, note)
-
-    def t_test(self, r_matrix: Any) -> ContrastResults:
-        """Test linear restrictions one at a time; ``r_matrix`` is as in `wald_test`."""
-        restriction = self._restriction(r_matrix)
-        if not len(restriction.values):
-            raise Refusal(notes.unclear(self))
-        contrasts = self._contrasts(restriction)
-        effect, spread, df = separate_tests(contrasts, self.estimate.structure, self.covariance)
-        statistic = (effect - restriction.values) / spread
-        if df is None:
-            return ContrastResults(
-                effect=effect, statistic=statistic, sd=spread, distribution="norm"
-            )
-        return ContrastResults(effect=effect, t=statistic, sd=spread, df_denom=df)
-
-    def _restriction(self, r_matrix: Any) -> constraints.Restriction:
-        restriction = constraints.parse(r_matrix, self.layout, self.clear_entries)
-        for column in restriction.columns[self.bse.iloc[restriction.columns] == 0]:
-            raise Refusal(f"{self.layout.names[column]} has no sampling error to test against")
-        for column in restriction.columns[~self._testable[restriction.columns]]:
-            raise Refusal(
-                f"{self.layout.names[column]} belongs to a dimension that does not stand clear of "
-                "the noise, so no test of it is valid; test whole matrices, or lower the rank"
-            )
-        return restriction
-
-    def _contrasts(self, restriction: constraints.Restriction) -> Contrasts:
-        contrasts = self.layout.contrasts(restriction.columns, restriction.matrix)
-        for layer in contrasts.layers[np.isnan(self.connection[contrasts.layers]).any(axis=(1, 2))]:
-            raise ValueError(f"layer {self.layout.layers[layer]} has no usable cell to test")
-        return contrasts
+    @cached_property
+    def largest_changes(self) -> tuple[list[Change], int]:
+        """The pairs of layers that differ most, and the number of pairs they were picked from."""
+        return largest_changes(self)
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """The report: the fit, the estimates, the largest changes and what was set aside."""
         return summarize(self, alpha)
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()
+
+    def save(self, path: str | os.PathLike[str], include_data: bool = True) -> None:
+        """Write the results to one file, which `mlnet.load` reads.
+
+        Without the data, tables, figures and the tests over layers still work, but for the
+        ``"constant"`` null. What needs the cells then says so.
+        """
+        storage.write(self, path, include_data)

@@ -9,7 +9,10 @@ from scipy import sparse
 
 from mlnet._typing import Array
 from mlnet.data.labels import as_text
+from mlnet.estimators.scree import Scree
 from mlnet.inference.covariance import Contrasts
+
+SCREE_LENGTH = 12
 
 
 class Layout:
@@ -42,11 +45,15 @@ class Layout:
         reported = np.eye(*rank, dtype=bool) if common else np.ones(rank, dtype=bool)
         self.entries = np.flatnonzero(np.triu(reported) if symmetric else reported)
 
+    @property
+    def stems(self) -> list[str]:
+        """The names of the entries, without a layer."""
+        return [f"L{a + 1}_{b + 1}" for a, b in (divmod(e, self.rank[1]) for e in self.entries)]
+
     @cached_property
     def names(self) -> pd.Index:
-        stems = [f"L{a + 1}_{b + 1}" for a, b in (divmod(e, self.rank[1]) for e in self.entries)]
         return pd.Index(
-            self.covariates + [stem + matrix for matrix in self.matrices for stem in stems]
+            self.covariates + [stem + matrix for matrix in self.matrices for stem in self.stems]
         )
 
     @cached_property
@@ -88,3 +95,11 @@ class Layout:
 def dimensions(count: int) -> pd.Index:
     """The labels of latent dimensions, which count from 1 as in ``L1_2``."""
     return pd.RangeIndex(1, count + 1, name="dimension")
+
+
+def scree_table(values: Scree) -> pd.DataFrame:
+    """The leading singular values of each kind."""
+    table = pd.DataFrame(
+        {name: pd.Series(each[:SCREE_LENGTH]) for name, each in values._asdict().items()}
+    )
+    return table.set_axis(dimensions(len(table)))

@@ -56,10 +56,18 @@ def set_aside(results: "Results") -> str:
             if results.model.form.mode3
             else "nodes with no edge (or every edge) in a layer"
         )
-        parts.append(f"{results.n_set_aside:,} cells of {whose}, whose degree effect is infinite")
+        whose += ", or of such pairs" * results.model.pair_effects
+        parts.append(f"{results.n_set_aside:,} cells of {whose}, whose effect is infinite")
     note = f"Set aside: {'; '.join(parts) or 'nothing'}."
-    n_absent, meaning = results.model.absent
-    return note + f" {n_absent:,} cells without a row were taken as {meaning}." * bool(n_absent)
+    if (origin := results.model.origin) and origin.n_absent:
+        note += f" {origin.n_absent:,} cells without a row were taken as {origin.absent}."
+    return note
+
+
+def pair_effects(results: "Results") -> str:
+    if not (results.model.pair_effects and any(results.rank)):
+        return ""
+    return "The pair effects absorb the mean matrix, so each matrix is given less that mean."
 
 
 def penalty(results: "Results") -> str:
@@ -103,7 +111,7 @@ def degree_test(results: "Results") -> str:
 
 
 def chosen_ranks(results: "Results") -> str:
-    if results.choice is None:
+    if not results.ranks_chosen:
         return ""
     return "The ranks that were not given were chosen on held-out pairs; see select_rank."
 
@@ -137,6 +145,7 @@ def many_layers(results: "Results") -> str:
         model.form.mode3
         or model.form.common
         or model.exog
+        or model.pair_effects
         or n_layers < MANY_LAYERS * max(n_nodes)
         or not any(results.rank)
     ):

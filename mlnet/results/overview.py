@@ -6,7 +6,7 @@ import numpy as np
 
 from mlnet.report.summary import Summary, Table
 from mlnet.results import notes
-from mlnet.results.changes import Change, largest_changes
+from mlnet.results.changes import Change
 
 if TYPE_CHECKING:
     from mlnet.results.lsm import LSMResults
@@ -18,7 +18,7 @@ MOST_CHANGES = 3
 def summarize(results: "LSMResults", alpha: float) -> Summary:
     """A report whose length does not grow with the number of layers."""
     layout = results.layout
-    changes, n_pairs = largest_changes(results)
+    changes, n_pairs = results.largest_changes
     tables = [_header(results)]
     remarks = [notes.convergence(results)]
 
@@ -37,11 +37,13 @@ def summarize(results: "LSMResults", alpha: float) -> Summary:
         tables.append(_changes(results, changes[:MOST_CHANGES], n_pairs))
         remarks.append(
             "Each change tests that two connection matrices are exactly equal. Size is the norm "
-            f"of their difference over that of their mean; adj. P is Bonferroni's, for {n_pairs:,}."
+            f"of their difference{' over that of their mean' * (not results.model.pair_effects)}; "
+            f"adj. P is Bonferroni's, for {n_pairs:,}."
         )
     explained = (
         notes.orthogonality,
         notes.unclear,
+        notes.pair_effects,
         notes.chosen_ranks,
         notes.family,
         notes.degree_test,
@@ -61,13 +63,16 @@ def _header(results: "LSMResults") -> Table:
     order = np.arange(len(model.layers)) if network.sequence is None else network.sequence
     first, last = (results.layout.layers[layer] for layer in order[[0, -1]])
     covariance: str = results.cov_type
-    if results.covariance.grouping.clustered:
+    if covariance == "cluster":
+        covariance += ", two-way" if len(results.grouping.groups) == 2 else ", one-way"
+    elif covariance == "pair":
         covariance += f", {results.plan.influence}{' CR3' * results.use_t}"
     families = {
         f"{type(m.family).__name__} ({type(m.family.link).__name__})"
         for m, _ in model.likelihood.members
     }
     effects = "free" if model.degree_rank is None else f"rank {_ranks(model.degree_rank)}"
+    effects += ", and by pair" * model.pair_effects
     scales = (
         results.layer_scales[results.sample.layers]
         if isinstance(results.family, list)
@@ -141,13 +146,13 @@ def _changes(results: "LSMResults", changes: list[Change], n_pairs: int) -> Tabl
     rows = [
         [
             f"{labels[first]} {link} {labels[second]}",
-            f"{size:.1%}",
-            _number(test.statistic, 2),
-            str(test.df),
-            f"{test.pvalue:.3f}",
-            f"{min(1.0, n_pairs * test.pvalue):.3f}",
+            f"{size:.3g}" if results.model.pair_effects else f"{size:.1%}",
+            _number(statistic, 2),
+            str(df),
+            f"{pvalue:.3f}",
+            f"{min(1.0, n_pairs * pvalue):.3f}",
         ]
-        for first, second, test, size in changes
+        for first, second, statistic, df, pvalue, size in changes
     ]
     return Table(rows, ["Largest changes", "size", "Wald", "df", "P", "adj. P"])
 

@@ -8,14 +8,15 @@ import pandas as pd
 from scipy import sparse, special
 
 from mlnet._typing import Array
-from mlnet.estimators.rank import Choice
+from mlnet.engine.sweep import Sides
 from mlnet.estimators.separation import Sample
 from mlnet.inference.blockwise_covariance import BlockwiseCovariance
 from mlnet.inference.clarity import CLEAR, clarity
-from mlnet.inference.covariance import Spread
+from mlnet.inference.clustered_covariance import ClusteredCovariance
+from mlnet.inference.covariance import Covariance, Spread
 from mlnet.inference.estimate import Estimate
 from mlnet.inference.exact_covariance import ExactCovariance
-from mlnet.inference.pair_block import CovType, Grouping
+from mlnet.inference.pair_block import Grouping
 from mlnet.predictor.structure import leading_directions
 from mlnet.results.fit import FitResults
 from mlnet.results.names import dimensions
@@ -48,30 +49,30 @@ class ParameterResults(FitResults):
         sample: Sample,
         estimate: Estimate,
         method: str,
-        cov_type: CovType,
-        use_correction: bool,
-        choice: Choice | None = None,
+        grouping: Grouping,
+        ranks_chosen: bool,
     ) -> None:
         super().__init__(model, sample, estimate, method)
-        self.cov_type, self.use_t, self.choice, self.layout = (
-            cov_type,
-            use_correction,
-            choice,
-            model.layout,
-        )
-        dispersion = (
-            self.layer_scales / self.likelihood.working_scale if cov_type == "nonrobust" else 1.0
-        )
-        grouping = Grouping(cov_type, use_correction, dispersion)
-        exact = grouping.clustered and estimate.influence.exact is not None
-        self.covariance = (ExactCovariance if exact else BlockwiseCovariance)(
-            estimate.influence, estimate.structure, grouping
-        )
+        self.grouping, self.cov_type, self.use_t = grouping, grouping.cov_type, grouping.corrected
+        self.ranks_chosen, self.layout = ranks_chosen, model.layout
         self.clarity = clarity(
             estimate.uncorrected, estimate.influence, self.plan.diagnostics.dispersion
         )
+        if estimate.serial is not None:
+            self.clarity = Sides(*map(np.divide, self.clarity, estimate.serial))
         self.clear_dimensions = tuple(side > CLEAR for side in self.clarity)
         self.clear_entries = self.layout.within(*self.clear_dimensions)
+
+    @cached_property
+    def covariance(self) -> Covariance:
+        """The covariance as an operator; `cov_params` gives it as a matrix."""
+        grouping, influence = self.grouping, self.estimate.influence
+        if self.cov_type == "nonrobust":
+            grouping = grouping._replace(scale=self.layer_scales / self.likelihood.working_scale)
+        if self.cov_type == "pair" and influence.exact is not None:
+            return ExactCovariance(influence, self.estimate.structure, grouping)
+        kind = ClusteredCovariance if self.cov_type == "cluster" else BlockwiseCovariance
+        return kind(influence, self.estimate.structure, grouping)
 
     @cached_property
     def params(self) -> pd.Series:
@@ -117,6 +118,22 @@ class ParameterResults(FitResults):
         """Intervals that cover with probability ``1 - alpha``, in the columns 0 and 1."""
         margin = critical_value(alpha, self.df_inference) * self.bse
         return pd.DataFrame({0: self.params - margin, 1: self.params + margin})
+
+    def to_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """A tidy table of ``params``: each one's ``term`` and ``layer``, its estimate and its tests."""
+        layout, interval = self.layout, self.conf_int(alpha)
+        labels = [None] if layout.common else list(self.model.layers)
+        columns = {
+            "term": layout.covariates + layout.stems * len(labels),
+            "layer": pd.array(
+                [None] * len(layout.covariates) + [t for t in labels for _ in layout.stems], object
+            ),
+            "coef": self.params,
+            "bse": self.bse,
+            "tvalue": self.tvalues,
+            "pvalue": self.pvalues,
+        }
+        return pd.DataFrame(columns | {"lower": interval[0], "upper": interval[1]})
 
     def cov_params(self) -> pd.DataFrame:
         """The covariance of ``params``. No other method forms this whole matrix."""

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from mlnet._typing import Array
 from mlnet.data.labels import as_text, near_matches
 from mlnet.errors import Refusal
+from mlnet.inference.wald import wald_radius
 from mlnet.results import notes
 from mlnet.results.hypothesis import WaldTest
 from mlnet.results.names import dimensions
@@ -95,13 +95,9 @@ class PositionResults(ParameterResults):
         chosen = list(cov.index if dimensions is None else dimensions)
         if not chosen or len(set(chosen)) < len(chosen) or not set(chosen) <= set(cov.index):
             raise ValueError(f"dimensions must be some of {list(cov.index)}; got {chosen}")
-        size, level = len(chosen), 1 - checked_alpha(alpha)
-        df = self._node_df(number, [index], np.subtract(chosen, 1))
-        squared = special.chdtri(size, alpha)
-        if np.isfinite(df):
-            squared = special.fdtri(size, df - size + 1, level) * df * size / (df - size + 1)
+        radius = self._region_radius(number, index, np.subtract(chosen, 1), alpha)
         center = getattr(self, f"{side}_positions").iloc[index]
-        return Region(center[chosen], cov.loc[chosen, chosen], float(np.sqrt(squared)))
+        return Region(center[chosen], cov.loc[chosen, chosen], radius)
 
     def compare_nodes(self, a: Any, b: Any, side: str = "sender") -> WaldTest:
         """Test that two nodes have one position, in the dimensions that are clear of the noise."""
@@ -118,6 +114,23 @@ class PositionResults(ParameterResults):
         matrix = self.covariance.node_difference(number, first, second)[np.ix_(clear, clear)]
         df = self._node_df(number, [first, second], clear)
         return WaldTest(float(gap @ np.linalg.solve(matrix, gap)), len(clear), df, null, note)
+
+    def positions_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """A tidy table: ``side``, ``node`` and ``dimension``, the ``position`` and its interval."""
+        parts = {}
+        for side in SIDES[: 1 + self.model.directed]:
+            tables = [getattr(self, f"{side}_positions{suffix}") for suffix in ("", "_bse")]
+            columns = [
+                table.stack(future_stack=True)
+                for table in (*tables, *self.position_conf_int(alpha, side))
+            ]
+            parts[side] = pd.concat(columns, axis=1, keys=["position", "bse", "lower", "upper"])
+        return pd.concat(parts, names=["side", "node", "dimension"]).reset_index()
+
+    def _region_radius(self, side: int, node: int, coordinates: Array, alpha: float) -> float:
+        return wald_radius(
+            checked_alpha(alpha), len(coordinates), self._node_df(side, [node], coordinates)
+        )
 
     def _node_df(self, side: int, nodes: list[int], coordinates: Array) -> float:
         """Hotelling's degrees of freedom for the sum of some nodes' covariances."""

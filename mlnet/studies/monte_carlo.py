@@ -12,7 +12,7 @@ from statsmodels.tools.sm_exceptions import ModelWarning
 from mlnet._typing import Array
 from mlnet.datasets.truth import Noise, Simulation, Truth
 from mlnet.engine.source import Cells
-from mlnet.engine.sweep import sweep
+from mlnet.engine.sweep import gathered
 from mlnet.errors import Refusal
 from mlnet.inference.normalize import normalize, with_signs_of
 from mlnet.models import options
@@ -136,9 +136,7 @@ def truths_of(design: Any, noise: Noise | None) -> Callable[[np.random.Generator
 def _fit_as_truth(results: LSMResults) -> Truth:
     """The cells that the fit did not use are missing."""
     model, source = results.model, results.sample.source
-    unused = np.empty(source.shape, dtype=bool)
-    for tile, observed in sweep(source, Cells.observed):
-        unused[tile] = ~observed
+    unused = ~gathered(source, Cells.observed, bool)
     return Truth(
         results.structure,
         results.family,
@@ -152,6 +150,7 @@ def _fit_as_truth(results: LSMResults) -> Truth:
         bipartite=model.bipartite,
         trials=source.trials,
         common_connection=model.form.common,
+        pair_effects=results.fitted[1],
     )
 
 
@@ -192,7 +191,10 @@ class _Study(NamedTuple):
         return _Draw(rates, leading[1::2] - leading[: len(leading) - 1 : 2])
 
     def _coverage(self, results: LSMResults, truth: Truth) -> dict[str, float]:
-        true = normalize(truth.structure, results.sample.nodes, results.model.form.centred)
+        true = truth.structure
+        if truth.pair_effects is not None:
+            true = true._replace(connection=true.connection - true.connection.mean(axis=0))
+        true = normalize(true, results.sample.nodes, results.model.form.centred)
         true = with_signs_of(true, results.estimate.structure)
         values, interval = (
             results.layout.series(true.coef, true.connection),

@@ -13,12 +13,11 @@ from mlnet.families import Likelihood
 from mlnet.models import options
 from mlnet.models.multilayer import MultilayerLSM
 from mlnet.results.lsm import LSMResults
+from mlnet.results.names import scree_table
+from mlnet.seeds import seed_from
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-#: The scree table has this many rows.
-SCREE_LENGTH = 12
 
 
 class RankSelection:
@@ -64,11 +63,7 @@ class RankSelection:
         residuals that free degree effects and the covariates leave. The other two are the effects'.
         """
         with serial_blas():
-            values = scree(self._sample, self._likelihood)._asdict()
-        table = pd.DataFrame(
-            {name: pd.Series(each[:SCREE_LENGTH]) for name, each in values.items()}
-        )
-        return table.set_axis(pd.RangeIndex(1, len(table) + 1, name="dimension"))
+            return scree_table(scree(self._sample, self._likelihood))
 
     def plot_scree(self, ax: "Axes | None" = None) -> "Axes":
         """Draw each column of `scree` over its first value, with the chosen ranks filled in."""
@@ -127,7 +122,7 @@ def select_rank(
     unknown: list[Field] = ["rank"]
     if model.form.centred and not (model.exog or model.form.common):
         unknown.append("degree_rank")
-    most, seed = options.whole_number(max_rank, "max_rank", 1), options.seed_from(rng)
+    most, seed = options.whole_number(max_rank, "max_rank", 1), seed_from(rng)
     with serial_blas(), model.naming_covariates():
         sample = model.usable_sample(n_jobs)
         choice = choose_ranks(

@@ -1,0 +1,100 @@
+"""From a formula and a long table to the arguments of a model."""
+
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import patsy
+
+from mlnet._typing import Array
+from mlnet.data.formula import column, evaluate
+from mlnet.data.network import layer_likelihood
+from mlnet.data.table import Placement
+
+
+class Origin(NamedTuple):
+    """How a table became a model.
+
+    Attributes
+    ----------
+    keys
+        The columns of the sender, the receiver and the layer.
+    n_absent, absent
+        How many cells had no row, and what they were taken to be.
+    learnt
+        Whether a transform in the formula depends on all the rows.
+    """
+
+    formula: str
+    response: str
+    keys: dict[str, Any]
+    n_absent: int
+    absent: str
+    learnt: bool
+
+
+def model_arguments(
+    formula: str,
+    data: pd.DataFrame,
+    keys: dict[str, Any],
+    absent: str | None,
+    duplicates: str,
+    given: Mapping[str, Any],
+    scope: patsy.EvalEnvironment,
+) -> tuple[dict[str, Any], Origin, Array]:
+    """The ``given`` keywords of the constructor, with what the table adds; and each row's cell."""
+    if not isinstance(data, pd.DataFrame):
+        raise TypeError(f"data must be a pandas DataFrame; got {type(data).__name__}")
+    if data.empty:
+        raise ValueError("the table has no rows")
+    design, bipartite = evaluate(formula, data, scope), bool(given.get("bipartite"))
+    shifts = {
+        name: _per_row(data, given[name], name)
+        for name in ("offset", "exposure", "trials")
+        if not isinstance(given.get(name), Real | None)
+    }
+    n_regressors = len(design.covariates) + len(shifts)
+    placement = Placement(
+        data,
+        keys,
+        nodes=given.get("nodes"),
+        layers=given.get("layers"),
+        directed=given.get("directed"),
+        bipartite=bipartite,
+        self_loops=bool(given.get("self_loops")),
+        n_arrays=1 + 2 * n_regressors,
+    )
+    likelihood = layer_likelihood(
+        given.get("family"), placement.layers, given.get("trials") is not None
+    )
+    meaning = placement.meaning_of_absent(absent, design.response, likelihood, n_regressors > 0)
+    arguments = {
+        **given,
+        "endog": placement.response(design.response, meaning, duplicates),
+        "exog": {name: placement.regressor(x, name) for name, x in design.covariates.items()},
+        "nodes": placement.nodes if bipartite else placement.nodes[0],
+        "layers": placement.layers,
+    }
+    for name, values in shifts.items():
+        arguments[name] = (
+            placement.regressor(values, "the offset")
+            if name == "offset"
+            else placement.total(values)
+        )
+    return (
+        arguments,
+        Origin(formula, design.name, keys, placement.n_absent, meaning, design.learnt),
+        placement.cells,
+    )
+
+
+def _per_row(data: pd.DataFrame, value: Any, argument: str) -> Array:
+    if isinstance(value, str):
+        value = column(data, value, argument)
+    elif isinstance(value, pd.Series) and not value.index.equals(data.index):
+        raise ValueError(f"{argument} must have the index of the table")
+    if np.shape(value) != (len(data),):
+        raise ValueError(f"{argument} must be a column name or have one value for each row")
+    return pd.Series(value).to_numpy(dtype=np.float64, na_value=np.nan)

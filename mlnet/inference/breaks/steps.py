@@ -1,0 +1,199 @@
+"""The likelihood ratio for lasting steps in a series that wanders anyway.
+
+After the constant, any trend and the controls are projected out, a random walk plus noise is
+independent across the eigenvectors of the walk's covariance, and an autoregression nearly so. Each
+kind of wandering is then only a set of weights. The series is split into uncorrelated directions,
+and each takes the weights that suit it best, with and without the steps.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from mlnet._typing import Array
+from mlnet.errors import Refusal
+from mlnet.inference.breaks.series import Series, simulated_pvalue, step_design
+
+N_DRAWS = 999
+DRAWS_AT_ONCE = 111
+#: The likelihood ratio by which a date in a 95% interval may fall short of the best (Siegmund).
+DATE_MARGIN = -2 * np.log(1 - np.sqrt(0.95))
+
+
+class Segmentation(NamedTuple):
+    """Breaks as positions in the series, the first and last date that each may have, and the gate."""
+
+    dates: list[int]
+    intervals: list[tuple[int, int]]
+    statistic: float
+    pvalue: float
+
+
+class StepModel:
+    """All that depends only on the times, the controls and the candidate dates."""
+
+    def __init__(self, series: Series, drifting: bool, dates: Array) -> None:
+        (count, self._width), times, self.dates = series.values.shape, series.times, dates
+        root = np.sqrt(series.noise_with_shocks())[:, None]
+        fixed = np.column_stack(
+            [np.ones(count), series.controls, *[times - times.mean()] * drifting]
+        )
+        free = (
+            linalg.null_space((fixed / root / np.linalg.norm(fixed, axis=0).clip(1e-300)).T) / root
+        )
+        if free.shape[1] < self._width + 3:
+            raise Refusal(
+                f"{count} layers are too few to learn how {self._width} entries vary without a "
+                f"break; that needs {count - free.shape[1] + self._width + 3}. Lower the rank, or "
+                "use null='constant'"
+            )
+        walk, axes = np.linalg.eigh(
+            free.T @ np.minimum.outer(times - times[0], times - times[0]) @ free
+        )
+        self.df = float(len(walk) - 1)
+        self._projection = (free @ axes).T
+        self._steps = self._projection @ step_design(count, dates)
+
+        walk = walk.clip(1e-12)
+        memories = (0.4, 0.7) if drifting else (0.2, 0.4, 0.6, 0.8)
+        spectra = [np.ones_like(walk), *(1 / ((1 - rho) ** 2 + rho / walk) for rho in memories)]
+        if drifting:
+            spectra += [1 + ratio * walk for ratio in np.geomspace(10 / count**2, 3, 7)] + [walk]
+        # With equal determinants, the best spectrum is the one with the least sum of squares.
+        logs = np.log(spectra)
+        self._weights = np.exp(logs.mean(axis=1, keepdims=True) - logs)
+        self._nulls = self._weights[[0, -4, -1] if drifting else [0, -1]] ** -0.5
+        self._weighted = self._steps.T * self._weights[:, None]
+        self._gram = self._weighted @ self._steps
+
+    def path(self, values: Array, others: Sequence[int] = ()) -> Array:
+        """The likelihood ratio for a step at each date, beside those at some other dates."""
+        fit = self._fit(values)
+        for date in others:
+            fit.add(np.searchsorted(self.dates, [date]))
+        return fit.gains()[0]
+
+    def step(self, values: Array, date: int) -> tuple[Array, Array]:
+        """The estimate of one step, and its covariance."""
+        fit, at = self._fit(values), np.searchsorted(self.dates, date)
+        own = fit.left()[0, :, at].argmin(axis=0), np.arange(self._width)
+        information = fit.information[0, own[0], at]
+        size = fit.pulls[0, own[0], at, own[1]] / information
+        variance = fit.left()[0, own[0], at, own[1]] / self.df / information
+        back = np.linalg.inv(fit.directions[0])
+        return size @ back, back.T @ (variance[:, None] * back)
+
+    def null_gains(self, seed: int, most: int = 1, min_size: int = 1) -> Array:
+        """``(nulls, draws, most)``: the gains of the best steps, where there is no break."""
+        rng, shape = np.random.default_rng(seed), (DRAWS_AT_ONCE, len(self._steps), self._width)
+        weighted, gram = self._weighted.astype(np.float32), self._gram.astype(np.float32)
+
+        def draws(null: Array) -> Array:
+            values = (rng.standard_normal(shape) * null[:, None]).astype(np.float32)
+            return _Fit(values, self._weights, weighted, gram).greedy(self.dates, most, min_size)[0]
+
+        return np.array(
+            [
+                np.vstack([draws(null) for _ in range(N_DRAWS // DRAWS_AT_ONCE)])
+                for null in self._nulls
+            ]
+        )
+
+    def segment(
+        self, values: Array, most: int, min_size: int, alpha: float, seed: int
+    ) -> Segmentation:
+        """Add breaks for as long as each gains more than noise would, if a test allows any."""
+        # Each break uses up a degree of freedom, and its date about as much again.
+        most = int(np.clip((self.df - self._width) // 3, 1, most))
+        null = self.null_gains(seed, most, min_size)
+        charges = np.quantile(null[..., 0], 1 - alpha / 2, axis=1).max() * np.arange(1, most + 1)
+        gains, picks = (each[0] for each in self._fit(values).greedy(self.dates, most, min_size))
+        statistic = float(np.max(gains - charges))
+        pvalue = simulated_pvalue(statistic, np.max(null - charges, axis=-1))
+        dates = self.dates[picks[: (pvalue <= alpha) * (1 + np.argmax(gains - charges))]].tolist()
+        intervals = {}
+        for index in [*range(len(dates))] * 2:
+            others = dates[:index] + dates[index + 1 :]
+            apart = np.all(np.abs(np.subtract.outer(self.dates, others)) >= min_size, axis=1)
+            path = np.where(apart, self.path(values, others), -np.inf)
+            dates[index] = int(self.dates[path.argmax()])
+            intervals[index] = date_interval(self.dates, path)
+        order = np.argsort(dates)
+        return Segmentation(
+            sorted(dates), [intervals[i] for i in order], statistic + charges[0], pvalue
+        )
+
+    def _fit(self, values: Array) -> "_Fit":
+        return _Fit((self._projection @ values)[None], self._weights, self._weighted, self._gram)
+
+
+def date_interval(dates: Array, path: Array) -> tuple[int, int]:
+    """The first and the last date whose statistic comes close enough to the best."""
+    close = dates[path >= path.max() - DATE_MARGIN]
+    return int(close[0]), int(close[-1])
+
+
+class _Fit:
+    """Weighted least squares on steps, for a batch of series and all spectra at once.
+
+    Attributes
+    ----------
+    squares : (batch, spectra, q)
+    pulls, information : (batch, spectra, dates, q) and (batch, spectra, dates)
+        The score and the information of a further step at each date.
+    """
+
+    def __init__(self, values: Array, weights: Array, weighted: Array, gram: Array) -> None:
+        batch, size, width = values.shape
+        wide = values.astype(float)
+        white, smooth = (wide.mT @ (weight[:, None] * wide) for weight in weights[[0, -1]])
+        jitter = 1e-12 * np.einsum("baa->ba", white)[..., None] * np.eye(width)
+        root = np.linalg.inv(np.linalg.cholesky(white + jitter + 1e-300 * np.eye(width)))
+        self.directions = root.mT @ np.linalg.eigh(root @ smooth @ root.mT)[1]
+        values = (wide @ self.directions).astype(values.dtype)
+        self.squares = weights.astype(values.dtype) @ values**2
+        pulls = weighted.reshape(-1, size) @ values.swapaxes(0, 1).reshape(size, -1)
+        self.pulls = np.moveaxis(pulls.reshape(*weighted.shape[:2], batch, width), 2, 0)
+        self.information = np.tile(np.einsum("gdd->gd", gram), (batch, 1, 1))
+        self._gram, self._floor = gram, 1e-5 * self.information + np.finfo(values.dtype).tiny
+        self._size, self._start = size, np.log(self.squares.min(axis=1)).sum(axis=-1)
+        self._taken: list[Array] = []
+
+    def left(self) -> Array:
+        """The sums of squares that a further step at each date would leave."""
+        explained = np.square(self.pulls)
+        explained /= np.maximum(self.information, self._floor)[..., None]
+        return np.subtract(self.squares[:, :, None], explained, out=explained)
+
+    def gains(self) -> Array:
+        """``(batch, dates)``: the likelihood ratio of the steps so far and one more, against none."""
+        least = np.log(self.left().min(axis=1).clip(1e-30))
+        return self._size * (self._start[:, None] - least.sum(axis=-1))
+
+    def add(self, picks: Array) -> None:
+        """Fit a step at one date for each series."""
+        each = np.arange(len(picks))
+        root = np.sqrt(np.maximum(self.information, self._floor)[each, :, picks])[..., None]
+        overlap = self._gram[:, picks].swapaxes(0, 1)
+        for earlier in self._taken:
+            overlap = overlap - earlier * earlier[each, :, picks, None]
+        self._taken.append(overlap / root)
+        explained = self.pulls[each, :, picks] / root
+        self.squares -= explained**2
+        self.pulls -= self._taken[-1][..., None] * explained[:, :, None]
+        self.information -= self._taken[-1] ** 2
+
+    def greedy(self, dates: Array, most: int, min_size: int) -> tuple[Array, Array]:
+        """``(batch, most)`` each: the gain of the best first steps so far, and which was added."""
+        allowed, gains = np.ones((len(self.squares), len(dates)), dtype=bool), []
+        picks: list[Array] = []
+        for count in range(most):
+            if count:
+                self.add(picks[-1])
+                allowed &= np.abs(dates - dates[picks[-1], None]) >= min_size
+            path = np.where(allowed, self.gains(), -np.inf)
+            gains.append(path.max(axis=1))
+            picks.append(path.argmax(axis=1))
+        return np.column_stack(gains), np.column_stack(picks)

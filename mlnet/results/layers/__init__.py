@@ -1,0 +1,1 @@
+"""Tests that compare layers, groups of layers and stretches of time."""

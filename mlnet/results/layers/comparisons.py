@@ -1,0 +1,215 @@
+"""Tests that two layers have exactly the same matrix: one pair, all neighbours, or all pairs."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse, special
+
+from mlnet._typing import Array
+from mlnet.data.labels import near_matches
+from mlnet.inference.breaks.jumps import jump_pvalues
+from mlnet.inference.covariance import Contrasts, Spread
+from mlnet.inference.wald import wald_pvalue
+from mlnet.predictor.blocks import invert_stack
+from mlnet.report.summary import Summary, Table
+from mlnet.results.layers.report import Difference, format_number
+from mlnet.results.layers.view import LayerView
+from mlnet.results.parameters import checked_alpha
+
+#: All pairs are compared only if the layers have no more entries than this in all.
+MOST_PAIRED_ENTRIES = 6000
+EXACTLY_EQUAL = "the two layers have exactly the same connection matrix"
+
+
+class Differences(NamedTuple):
+    """Between pairs of layers: the estimates ``(pairs, q)``, their covariances and Hotelling's df."""
+
+    values: Array
+    spread: Spread
+    df: Array
+
+    @classmethod
+    def between(
+        cls, view: LayerView, first: Array, second: Array, entrywise: bool
+    ) -> "Differences":
+        """Single entries depend on the axes, and carry the error in those."""
+        count, shape = len(first), (len(first), len(view.labels))
+        mix = sparse.csr_array(
+            (
+                np.repeat([-1.0, 1.0], count),
+                (np.tile(np.arange(count), 2), np.append(first, second)),
+            ),
+            shape,
+        )
+        spread, df = view.results.covariance.of_combinations(mix, view.entries, turned=entrywise)
+        return cls(view.values[second] - view.values[first], spread, df)
+
+    def joint(self) -> tuple[Array, Array]:
+        """The Wald statistics and their p-values."""
+        statistics = np.einsum(
+            "pa,pab,pb->p", self.values, invert_stack(self.spread.blocks), self.values
+        )
+        width = self.values.shape[1]
+        return statistics, wald_pvalue(statistics, width, self.df) if width else statistics + 1
+
+    def separate(self) -> tuple[Array, Array]:
+        """Each entry's t-statistic and p-value."""
+        tvalues = self.values / np.sqrt(self.spread.variance)
+        return tvalues, 2 * special.stdtr(self.entry_df, -np.abs(tvalues))
+
+    @property
+    def entry_df(self) -> Array:
+        return np.where(np.isfinite(self.df)[:, None], self.spread.df, np.inf)
+
+
+class LayerComparison(Difference):
+    """Two layers.
+
+    Attributes
+    ----------
+    entries : DataFrame
+        The paper's (25) to (27): each entry's ``difference``, second less first, with its ``bse``,
+        ``tvalue`` and ``pvalue``, and whether Bonferroni's rule ``reject``s it.
+    reject : bool
+        The paper's verdict: whether it rejects any entry.
+    """
+
+    def __init__(self, view: LayerView, a: Any, b: Any, alpha: float) -> None:
+        super().__init__(view)
+        first, second = (np.array([view.number(label)]) for label in (a, b))
+        if first == second:
+            raise ValueError(f"compare_layers needs two different layers; got {a!r} twice")
+        self._names = [view.results.layout.layers[each[0]] for each in (first, second)]
+        self.null = f"layers {' and '.join(self._names)} have exactly the same connection matrix"
+        whole, single = (Differences.between(view, first, second, each) for each in (False, True))
+        mean = view.values[[first[0], second[0]]].mean(axis=0)
+        size = view.effect_size(whole.values[0], whole.spread.blocks[0], whole.df[0], mean)
+        statistics, pvalues = whole.joint()
+        self._conclude(statistics[0], pvalues[0], size, first, second)
+        tvalues, pvalues = single.separate()
+        columns = {
+            "difference": single.values,
+            "bse": np.sqrt(single.spread.variance),
+            "tvalue": tvalues,
+            "pvalue": pvalues,
+        }
+        self.entries = pd.DataFrame(
+            {name: values[0] for name, values in columns.items()}, view.stems
+        )
+        self.entries["reject"] = self.entries.pvalue * self.df < checked_alpha(alpha)
+        self.reject, self._alpha = bool(self.entries.reject.any()), alpha
+
+    def summary(self) -> Summary:
+        rows = [
+            [name, *map(format_number, figures), "yes" * reject]
+            for name, *figures, reject in self.entries.itertuples()
+        ]
+        table = Table(rows, ["", "difference", "std err", "t", "P>|t|", "Bonferroni"])
+        verdict = f"Entry by entry, Bonferroni's rule {'rejects' if self.reject else 'does not reject'} it at {self._alpha:g}."
+        return self._summary(
+            f"Layer {self._names[1]} against {self._names[0]}", self._figures, [table], [verdict]
+        )
+
+
+def adjacent_tests(
+    view: LayerView, differences: Differences, alpha: float, correction: str | None, entrywise: bool
+) -> pd.DataFrame:
+    """See `LSMResults.adjacent_tests`."""
+    statistics, pvalues = differences.joint()
+    if entrywise and len(view.entries):
+        tvalues, each = differences.separate()
+        statistics, pvalues = (
+            np.abs(tvalues).max(axis=1),
+            np.minimum(each.min(axis=1) * len(view.entries), 1),
+        )
+    table = _tests(view, view.order[:-1], view.order[1:], statistics, pvalues, alpha, correction)
+    table["unusual"] = table.reject
+    if len(view.entries):
+        standing_out = np.nan_to_num(jump_pvalues(view.series(), differences.spread.blocks), nan=1)
+        table["unusual"] &= _adjusted(standing_out, alpha, correction) < alpha
+    table.attrs["null"] = EXACTLY_EQUAL
+    return table.set_axis(view.labels[view.order[1:]].rename("layer"))
+
+
+def pairwise_tests(view: LayerView, alpha: float, correction: str | None) -> pd.DataFrame:
+    """See `LSMResults.pairwise_tests`."""
+    order, width, covariance = view.order, len(view.entries), view.results.covariance
+    if (size := len(order) * max(width, 4)) > MOST_PAIRED_ENTRIES:
+        raise ValueError(
+            f"{len(order):,} layers with {size:,} entries are too many to compare in pairs, and the "
+            f"limit is {MOST_PAIRED_ENTRIES:,} entries; use adjacent_tests or compare_groups"
+        )
+    count = len(order)
+    each = sparse.eye_array(len(view.labels), format="csr")[order]
+    matrix = covariance.of_contrasts(entry_contrasts(view, each), turned=False).reshape(
+        count, width, count, width
+    )
+    a, b = np.triu_indices(count, 1)
+    blocks = matrix[a, :, a] + matrix[b, :, b] - matrix[a, :, b] - matrix[b, :, a]
+    # A pair gets the degrees of freedom of its worse layer, each against the one before it.
+    df = covariance.of_combinations(each - each[np.r_[1, : count - 1]], view.entries, turned=False)[
+        1
+    ]
+    values = view.values[order[b]] - view.values[order[a]]
+    statistics, pvalues = Differences(
+        values, Spread(blocks, 0 * values), np.minimum(df[a], df[b])
+    ).joint()
+    table = _tests(view, order[a], order[b], statistics, pvalues, alpha, correction)
+    table.attrs["null"] = EXACTLY_EQUAL
+    return table.set_axis(
+        pd.MultiIndex.from_arrays(
+            [view.labels[order[a]], view.labels[order[b]]], names=["first", "second"]
+        )
+    )
+
+
+def entry_contrasts(view: LayerView, mix: sparse.csr_array) -> Contrasts:
+    """Each entry of each ``(sums, T)`` sum of layers."""
+    layers, rank = np.unique(mix.indices), view.results.rank
+    weights = sparse.kron(
+        mix[:, layers],
+        sparse.eye_array(rank[0] * rank[1], format="csr")[view.entries],
+        format="csr",
+    )
+    return Contrasts(
+        np.zeros((weights.shape[0], len(view.results.layout.covariates))), layers, weights
+    )
+
+
+def _tests(
+    view: LayerView,
+    first: Array,
+    second: Array,
+    statistics: Array,
+    pvalues: Array,
+    alpha: float,
+    correction: str | None,
+) -> pd.DataFrame:
+    adjusted, one, other = (
+        _adjusted(pvalues, checked_alpha(alpha), correction),
+        view.values[first],
+        view.values[second],
+    )
+    return pd.DataFrame(
+        {
+            "statistic": statistics,
+            "pvalue": pvalues,
+            "pvalue_adj": adjusted,
+            "reject": adjusted < alpha,
+            "effect_size": view.relative_norm(other - one, (one + other) / 2),
+        }
+    )
+
+
+def _adjusted(pvalues: Array, alpha: float, correction: str | None) -> Array:
+    from statsmodels.stats.multitest import multipletests, multitest_methods_names
+
+    if correction is None:
+        return pvalues
+    names = {name: name for name in [*multitest_methods_names, "bonferroni", "holm", "sidak"]} | {
+        "fdr": "fdr_bh"
+    }
+    if correction not in names:
+        raise ValueError(f"unknown correction {correction!r}; {near_matches(correction, names)}")
+    return multipletests(pvalues, alpha, names[correction])[1]

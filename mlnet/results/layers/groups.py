@@ -1,0 +1,175 @@
+"""Groups of layers, and regressions on what is known about them. The layer is the sampling unit."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import patsy
+from scipy import special
+
+from mlnet._typing import Array
+from mlnet.data.formula import PlainColumns
+from mlnet.errors import Refusal
+from mlnet.inference.breaks.regression import TermTest, term_test
+from mlnet.report.summary import Summary, Table
+from mlnet.results.layers.report import Difference, Report, format_number
+from mlnet.results.layers.view import LayerView
+
+REFERENCES = {
+    "Hotelling": "Layers are taken to be independent (Hotelling's test, with unequal variances).",
+    "cosine": "Layers may be correlated over time, but not drift (cosine long-run variance).",
+    "permutation": "Layers are too few for Hotelling's test, and are permuted instead.",
+}
+
+
+def _test(view: LayerView, layers: Array, design: Array, columns: slice, seed: int) -> TermTest:
+    if not len(view.entries):
+        return TermTest(
+            np.zeros((len(design.T[columns]), 0)), np.zeros((0, 0)), 0.0, np.inf, 1.0, "Hotelling"
+        )
+    return term_test(view.values[layers], design, columns, view.results.model.ordered, seed)
+
+
+class GroupComparison(Difference):
+    """Two groups of layers.
+
+    Attributes
+    ----------
+    reference : {"Hotelling", "cosine", "permutation"}
+    means : (2, k1, k2) array
+        Each group's mean matrix.
+    """
+
+    null = "the two groups differ by no more than layers ordinarily vary"
+
+    def __init__(self, view: LayerView, first: Array, second: Array, seed: int) -> None:
+        super().__init__(view)
+        self._layers, self._seed = view.order[np.isin(view.order, [*first, *second])], seed
+        self._member = np.isin(self._layers, second)
+        test = self._test(self._member)
+        mean = (view.values[first].mean(axis=0) + view.values[second].mean(axis=0)) / 2
+        size = view.effect_size(test.coef[0], test.covariance, test.df, mean)
+        self._conclude(test.statistic, test.pvalue, size, first, second)
+        self.reference = test.reference
+        self.means = np.array(
+            [view.results.connection[each].mean(axis=0) for each in (first, second)]
+        )
+
+    def _test(self, member: Array) -> TermTest:
+        return _test(
+            self._view,
+            self._layers,
+            np.column_stack([np.ones(len(member)), member]),
+            slice(1, 2),
+            self._seed,
+        )
+
+    def placebo(self, draws: int = 200, block: int = 1, rng: Any = 0) -> pd.Series:
+        """The p-values of the same test with the groups dealt at random, ``block`` layers at a time."""
+        orders = shuffled_blocks(len(self._member), draws, block, rng)
+        return pd.Series(
+            [self._test(self._member[order]).pvalue for order in orders], name="pvalue"
+        )
+
+    def summary(self) -> Summary:
+        sizes = {"Layers": " and ".join(str(len(side)) for side in self._sides)}
+        return self._summary(
+            "Comparison of two groups", sizes | self._figures, remarks=[REFERENCES[self.reference]]
+        )
+
+
+def shuffled_blocks(count: int, draws: int, block: int, rng: Any) -> list[Array]:
+    """Orders of ``count`` things in which runs of ``block`` stay together."""
+    if not (draws >= 1 and 1 <= block <= count // 2):
+        raise ValueError(f"a placebo needs a draw, and a block of 1 to {count // 2} layers")
+    blocks, rng = np.split(np.arange(count), range(block, count, block)), np.random.default_rng(rng)
+    return [np.concatenate([blocks[i] for i in rng.permutation(len(blocks))]) for _ in range(draws)]
+
+
+class LayerRegression(Report):
+    """The entries of the connection matrices on layer-level variables.
+
+    Attributes
+    ----------
+    tests : DataFrame
+        For each term, the joint test on all entries: ``statistic``, ``df``, ``pvalue``, the
+        ``reference`` distribution, and the ``effect_size`` of its largest coefficient matrix with
+        the ``lower`` and ``upper`` end of a 95% interval.
+    params, bse, pvalues : DataFrame
+        Columns of the design by entry.
+    """
+
+    null = "given the other terms, a term moves the matrices no more than layers ordinarily vary"
+
+    def __init__(
+        self, view: LayerView, formula: str, data: Any, scope: patsy.EvalEnvironment, seed: int
+    ) -> None:
+        super().__init__(view)
+        self.formula, table = formula, view.aligned(data, "data")
+        try:
+            matrix = patsy.dmatrix(
+                formula,
+                PlainColumns(table),
+                scope.with_outer_namespace({"np": np}),
+                NA_action="raise",
+            )
+        except patsy.PatsyError as error:
+            raise ValueError(
+                f"cannot evaluate the formula, which has the form '~ x + z': {error}"
+            ) from error
+        design, info = np.asarray(matrix), matrix.design_info
+        if len(design) != len(table) or not np.isfinite(design).all():
+            raise ValueError("each term of the formula must have one finite value for each layer")
+        if np.linalg.matrix_rank(design) < design.shape[1] or design.shape[1] >= len(design):
+            raise Refusal(
+                f"the terms of {formula!r} are collinear, or too many for {len(design)} layers"
+            )
+        mean, rows = view.values[view.order].mean(axis=0), {}
+        for name, columns in info.term_name_slices.items():
+            if name != "Intercept":
+                test = _test(view, view.order, design, columns, seed)
+                largest = int(np.argmax(view.relative_norm(test.coef, mean)))
+                own = slice(largest * len(mean), (largest + 1) * len(mean))
+                size = view.effect_size(
+                    test.coef[largest], test.covariance[own, own], test.df, mean
+                )
+                rows[name] = (
+                    test.statistic,
+                    test.coef.size,
+                    test.pvalue,
+                    test.reference,
+                    size.value,
+                    *size.interval,
+                )
+        names = ["statistic", "df", "pvalue", "reference", "effect_size", "lower", "upper"]
+        self.tests = pd.DataFrame.from_dict(rows, "index", columns=names)
+        single = [
+            _test(view, view.order, design, slice(c, c + 1), seed) for c in range(design.shape[1])
+        ]
+        self.params, self.bse = (
+            pd.DataFrame(values, info.column_names, view.stems)
+            for values in (
+                [t.coef[0] for t in single],
+                [np.sqrt(np.diag(t.covariance)) for t in single],
+            )
+        )
+        self.pvalues = 2 * special.stdtr([[t.df] for t in single], -np.abs(self.params / self.bse))
+
+    def summary(self) -> Summary:
+        rows = [
+            [
+                term,
+                f"{row.statistic:.2f}",
+                str(row.df),
+                *map(format_number, (row.pvalue, row.effect_size, row.lower, row.upper)),
+            ]
+            for term, row in self.tests.iterrows()
+        ]
+        table = Table(rows, ["", "statistic", "df", "P", "effect size", "[0.025", "0.975]"])
+        figures = {"Formula": self.formula, "Layers": len(self._view.order)}
+        return self._summary(
+            "Regression over layers",
+            figures,
+            [table],
+            [REFERENCES[each] for each in self.tests.reference.unique()],
+        )

@@ -1,0 +1,178 @@
+"""The fitted matrices as a sample of layers."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from mlnet._typing import Array
+from mlnet.data.labels import as_text, label_times, near_matches
+from mlnet.inference.breaks.series import Series
+from mlnet.inference.wald import wald_radius
+from mlnet.predictor.blocks import reciprocal
+
+if TYPE_CHECKING:
+    from mlnet.results.restrictions import RestrictionResults
+
+
+class EffectSize(NamedTuple):
+    """The norm of a difference over that of the mean matrix, with a 95% interval."""
+
+    value: float
+    interval: tuple[float, float]
+    relative: bool
+
+    def __str__(self) -> str:
+        value, low, high = (
+            f"{v:.1%}" if self.relative else f"{v:.3g}" for v in (self.value, *self.interval)
+        )
+        return f"{value} ({low} to {high})"
+
+
+class LayerView:
+    """The layers that have a matrix, in their sequence, and the entries that can be tested.
+
+    Attributes
+    ----------
+    order
+        The positions of those layers in the model.
+    entries, stems
+        The entries' positions in a flattened matrix, and their names.
+    values : (T, q)
+        Their estimates in all layers of the model.
+    """
+
+    def __init__(self, results: "RestrictionResults") -> None:
+        self.results, model, layout = results, results.model, results.layout
+        if model.form.common or not any(results.rank):
+            cause = (
+                "common_connection=True has one matrix"
+                if model.form.common
+                else "rank=0 has no matrix"
+            )
+            raise ValueError(f"layers cannot be compared: a model with {cause}")
+        sequence, live = model.network.sequence, results.sample.layers
+        self.order = np.flatnonzero(live) if sequence is None else sequence[live[sequence]]
+        if len(self.order) < 2:
+            raise ValueError("layers cannot be compared: there is only one")
+        self.labels, self.entries = model.layers, layout.entries[results.clear_entries]
+        self.stems = [
+            stem for stem, clear in zip(layout.stems, results.clear_entries, strict=True) if clear
+        ]
+        self.values = results.connection.reshape(len(live), -1)[:, self.entries]
+        rows, columns = np.divmod(self.entries, results.rank[1])
+        # An undirected entry off the diagonal stands for two.
+        self._sizes = np.sqrt(1 + (rows != columns) * (not model.directed))
+
+    def number(self, label: Any) -> int:
+        """The position of a layer that has a matrix, from its label or the label's text."""
+        names = self.results.layout.layers
+        if (
+            types.is_hashable(label)
+            and label in self.labels
+            and types.is_integer(found := self.labels.get_loc(label))
+        ):
+            number = int(found)
+        elif str(label) in names:
+            number = names.index(str(label))
+        else:
+            raise ValueError(f"unknown layer {label!r}; {near_matches(label, names)}")
+        if not self.results.sample.layers[number]:
+            raise ValueError(f"layer {names[number]} has no usable cell to test")
+        return number
+
+    def numbers(self, labels: Any) -> Array:
+        """Those of one label or of several, each once. Layers without a matrix are an error."""
+        several = isinstance(labels, Iterable) and not isinstance(labels, str | tuple)
+        several = several or (isinstance(labels, tuple) and labels not in self.labels)
+        numbers = np.array(
+            [self.number(label) for label in (labels if several else [labels])], dtype=int
+        )
+        if not len(numbers) or len(set(numbers)) < len(numbers):
+            raise ValueError("a group must name at least one layer, and each layer once")
+        return numbers
+
+    def of_layers(self, order: Array) -> "LayerView":
+        """The same view of some of its layers."""
+        view = LayerView(self.results)
+        view.order = order
+        return view
+
+    def require_order(self, what: str) -> None:
+        if not self.results.model.ordered:
+            raise ValueError(
+                f"{what} needs layers that form a sequence; label them with numbers or dates, or "
+                "give the model layers in their order and ordered=True"
+            )
+
+    def aligned(self, data: Any, argument: str) -> pd.DataFrame:
+        """A table with one row for each layer of `order`, found by label wherever it has labels."""
+        table = pd.DataFrame(data)
+        names = np.array(self.results.layout.layers)[self.order]
+        unlabelled = table.index.equals(pd.RangeIndex(len(table))) and table.index.name is None
+        # A bare row number is the last resort, as it says least.
+        for column in [*[None] * (not unlabelled), *table.columns]:
+            text = pd.Index(as_text(table.index if column is None else pd.Index(table[column])))
+            if text.is_unique and (rows := text.get_indexer(names)).min() >= 0:
+                return table.iloc[rows].rename_axis(columns=column)
+        if unlabelled and len(table) == len(self.labels):
+            return table.iloc[self.order]
+        raise ValueError(
+            f"{argument} must have a row for each layer, with the layer's label in its index or in "
+            f"a column; the labels run {', '.join(names[:3])}, ..."
+        )
+
+    def series(self, controls: Any = None) -> Series:
+        """The layers of `order` as a time series."""
+        regressors = np.zeros((len(self.order), 0))
+        if controls is not None:
+            table = self.aligned(controls, "controls")
+            # The column that holds the labels is no control.
+            table = table.loc[:, table.columns != table.columns.name]
+            if table.isna().any(axis=None):
+                raise ValueError(
+                    f"controls has a missing value in {table.columns[table.isna().any()][0]!r}"
+                )
+            regressors = pd.get_dummies(table, drop_first=True).to_numpy(dtype=float)
+        return Series(self.values[self.order], self._times, self._variances, regressors)
+
+    @cached_property
+    def _times(self) -> Array:
+        return label_times(self.labels[self.order])
+
+    @cached_property
+    def _variances(self) -> Array:
+        """Those of independent cells: what persists in a pair does not set layers apart."""
+        information = self.results.estimate.influence.information.connection[self.order][
+            :, self.entries
+        ]
+        return self.results.plan.diagnostics.dispersion * reciprocal(information).sum(axis=1)
+
+    def relative_norm(self, difference: Array, mean: Array) -> Array:
+        """Along the last axis. With pair effects the mean is not identified, and plays no part."""
+        norms = np.linalg.norm(difference * self._sizes, axis=-1)
+        if self.results.model.pair_effects:
+            return norms
+        return norms * reciprocal(np.asarray(np.linalg.norm(mean * self._sizes, axis=-1)))
+
+    def effect_size(
+        self, difference: Array, covariance: Array, df: float, mean: Array
+    ) -> EffectSize:
+        """The interval holds the norm of every point of the difference's confidence region."""
+        relative = not self.results.model.pair_effects
+        if not len(difference):
+            return EffectSize(0.0, (0.0, np.inf), relative)
+        scaled, spread = difference * self._sizes, covariance * np.outer(self._sizes, self._sizes)
+        norm, radius = (
+            max(float(np.linalg.norm(scaled)), 1e-300),
+            wald_radius(0.05, len(scaled), df),
+        )
+        low = (
+            max(1 - radius * np.sqrt(scaled @ spread @ scaled) / norm**2, 0) if norm > 1e-100 else 0
+        )
+        high = 1 + radius * np.sqrt(np.linalg.eigvalsh(spread)[-1]) / norm
+        value = float(self.relative_norm(difference, mean))
+        return EffectSize(value, (float(value * low), float(value * high)), relative)
