@@ -17,7 +17,7 @@ BANDS = {
     "A": dict.fromkeys(COVERAGES, (0.93, 0.97)) | {"size": (0.03, 0.07)},
     "B": dict.fromkeys(COVERAGES, (0.92, 0.98)) | {"size": (0.0, 0.09)},
 }
-BANDS["C"] = BANDS["A"]
+BANDS |= {"C": BANDS["A"], "D": BANDS["B"]}
 COLUMNS = [*COVERAGES, "size", "power", "unanswered"]
 
 
@@ -47,6 +47,7 @@ def main():
             continue
         draws = arguments.draws or setting.draws
         table = mlnet.monte_carlo(setting.design(), draws, disp=sys.stderr.isatty(), **setting.kwds)
+        table = table.loc[setting.quantities or table.index]
         bands = BANDS.get(setting.group, {}) | setting.bands
         cells, missed = zip(*(cell(table, quantity, bands) for quantity in COLUMNS), strict=True)
         misses += sum(missed)

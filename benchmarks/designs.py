@@ -47,6 +47,7 @@ class Setting:
     draws: int = 50
     kwds: dict = field(default_factory=dict)
     bands: dict = field(default_factory=lambda: ANSWERED)
+    quantities: list | None = None
 
 
 def base(n, n_layers, family, rng, **options):
@@ -111,6 +112,7 @@ def settings():
     if "MLNET_DATA" in os.environ:
         yield from trade_rows()
     yield from group_c(joint)
+    yield from group_d(joint)
 
 
 def group_b(both, joint):
@@ -169,6 +171,33 @@ def group_c(joint):
         ("degree effects of full rank", {}),
     ]:
         yield from rows("B", name, ["mode3"], base, 30, 200, **counts, **options)
+
+
+def swinging(n, n_layers, family, rng, size, **options):
+    """Pair effects absorb the mean matrix, so the matrices need to vary by ``size`` around it."""
+    scores = rng.standard_normal((n_layers, 2, 2)) * [[1, 0.2], [0.2, 0.6]]
+    matrices = STRENGTH[family] * (np.diag([1, 0.7]) + size * scores)
+    return base(n, n_layers, family, rng, connection=matrices, pair_effects=True, **options)
+
+
+def group_d(joint):
+    options = {"coef": [0.3], "size": 0.7}
+    yield from rows("D", "pair effects", joint, swinging, 120, 20, **options)
+    memory = {"families": ["Gaussian"], "noise": noises.autoregressive}
+    yield from rows("D", "pair effects, AR(1) 0.8", joint, swinging, 120, 20, **options, **memory)
+    once = {"kwds": {"power_draws": 0}, "size": 0}
+    constant = [
+        *rows(
+            "D", "pair effects, constant L", joint, swinging, 120, 20, families=["Poisson"], **once
+        ),
+        *rows(
+            "D", "pair effects, constant L, AR(1) 0.8", joint, swinging, 120, 20, **once, **memory
+        ),
+    ]
+    for setting in constant:
+        # No dimension is left to be estimated, so only the size has a meaning.
+        setting.quantities = ["size"]
+        yield setting
 
 
 @cache

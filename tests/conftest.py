@@ -69,6 +69,7 @@ def real_table():
 def fit(data, rank=2, model=None, cls=mlnet.MultilayerLSM, **options):
     """Fit a simulation with its own family and covariates."""
     own = {"family": data.family, "trials": data.trials, "bipartite": data.truth.bipartite}
+    own["pair_effects"] = data.truth.pair_effects is not None
     arguments = {"rank": rank} | own | (model or {})
     return cls(data.endog, data.exog, **arguments).fit(**options)
 
@@ -77,3 +78,8 @@ def assert_same_fit(first, second, tolerance=1e-5):
     for name in ("params", "bse", "pvalues", "sender_positions", "receiver_positions_bse"):
         values = (np.asarray(getattr(results, name)) for results in (first, second))
         np.testing.assert_allclose(*values, rtol=tolerance, atol=tolerance, err_msg=name)
+
+
+def with_path(path, n=40, rng=0, **options):
+    """Gaussian data whose matrices are diag(1, 0.7) plus a ``(T, 2, 2)`` path."""
+    return mlnet.simulate(n, len(path), connection=np.diag([1, 0.7]) + path, rng=rng, **options)

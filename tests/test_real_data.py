@@ -1,9 +1,10 @@
 import numpy as np
+import pandas as pd
 import pytest
 from conftest import KEYS, assert_same_fit
 from numpy.testing import assert_allclose
 
-from mlnet import MultilayerLSM
+from mlnet import Mode3LSM, MultilayerLSM
 from mlnet.families import Binomial, Poisson
 
 pytestmark = pytest.mark.real_data
@@ -57,7 +58,7 @@ def test_trade_converges_whatever_its_unit(real_table, rank):
 @pytest.mark.filterwarnings("ignore:NaN for lack of usable cells")
 @pytest.mark.parametrize(
     ("name", "family"),
-    [("lazega", Binomial), ("enron_monthly", Poisson), ("bikeshare_sf_daily", Poisson)],
+    [("lazega", Binomial), ("enron_monthly", Poisson)],
 )
 def test_real_networks_converge(real_table, name, family):
     model = MultilayerLSM.from_formula(
@@ -69,3 +70,24 @@ def test_real_networks_converge(real_table, name, family):
     estimated = results.sender_positions.notna()
     assert estimated.mean().min() > 0.9 and results.sender_positions_bse.notna().equals(estimated)
     assert len(str(results.summary()).splitlines()) < 60
+
+
+def test_three_way_gravity_matches_pyfixest(real_table):
+    table, n_pairs = real_table("agtpa_gravity").query("layer % 4 == 2"), 69 * 68 / 2
+    model = MultilayerLSM.from_formula(
+        "value ~ rta", table, **KEYS, rank=0, family=Poisson(), pair_effects=True
+    )
+    results = model.fit(bias_correction=False, cov_kwds={"use_correction": False})
+    assert_allclose(results.params, -0.048026, atol=6e-7)
+    assert_allclose(results.bse * np.sqrt(n_pairs / (n_pairs - 1)), 0.0712, atol=5e-5)
+
+
+@pytest.mark.parametrize("cls", [MultilayerLSM, Mode3LSM])
+def test_weekends_differ_from_weekdays(real_table, cls):
+    table = real_table("bikeshare_sf_daily")
+    results = cls.from_formula("value ~ 1", table, **KEYS, rank=2, family=Poisson()).fit()
+    days = results.model.layers
+    weekend = pd.to_datetime(days).day_of_week >= 5
+    assert results.converged and np.isfinite(results.bse).all()
+    assert results.compare_groups(days[~weekend], days[weekend]).pvalue < 1e-8
+    assert results.break_test(controls=weekend).pvalue > 0.05

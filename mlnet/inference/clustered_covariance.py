@@ -10,9 +10,8 @@ from mlnet.engine.source import Cells
 from mlnet.engine.sweep import sweep
 from mlnet.errors import Refusal
 from mlnet.inference.blockwise_covariance import BlockwiseCovariance
-from mlnet.inference.covariance import Contrasts, GroupErrors, Spread
+from mlnet.inference.covariance import GroupErrors, Spread
 from mlnet.inference.pair_block import cell_scores
-from mlnet.predictor.blocks import matrix_function
 from mlnet.predictor.factors import gram
 
 MOST_BYTES = 1.2e9
@@ -35,8 +34,8 @@ class ClusteredCovariance(BlockwiseCovariance):
             groups.append(np.unique(both, return_inverse=True)[1].reshape(both.shape))
         self._parts = [self._summed(each, check=way < 2) for way, each in enumerate(groups)]
         errors = list(self.group_errors(np.arange(len(self._direct)), True))
-        self.coef = _combined([(part.coef[None], part.sign) for part in errors])
-        self.connection = _combined([(part.entries, part.sign) for part in errors])
+        self.coef = self._spread([part.coef[None] for part in errors])
+        self.connection = self._spread([part.entries for part in errors])
 
     def _summed(self, groups: Array, check: bool) -> tuple[Array, Array]:
         """Each cluster's direct effect on the matrices, and its effect on the shared quantities."""
@@ -80,8 +79,11 @@ class ClusteredCovariance(BlockwiseCovariance):
             entries = direct[layers] + self._loadings[turned][layers] @ shared
             yield GroupErrors(shared[: len(self.structure.coef)], entries, -1 if way == 2 else 1)
 
-    def _sandwich(self, contrasts: Contrasts, turned: bool) -> Array:
-        return _definite(super()._sandwich(contrasts, turned))
+    def _spread(self, errors: list[Array]) -> Spread:
+        added = Spread.of(np.concatenate(errors[:2], axis=-1))
+        return (
+            added._replace(blocks=self.net(added.blocks, gram(errors[2]))) if errors[2:] else added
+        )
 
 
 def _by_cluster(errors: Array, labels: Array, observed: Array) -> tuple[Array, Array]:
@@ -90,16 +92,3 @@ def _by_cluster(errors: Array, labels: Array, observed: Array) -> tuple[Array, A
         (np.ones(len(slot)), (slot, np.arange(len(slot)))), (len(present), len(slot))
     )
     return present, (member @ errors[:, observed].T).T
-
-
-def _combined(parts: list[tuple[Array, int]]) -> Spread:
-    blocks = sum(sign * gram(errors) for errors, sign in parts)
-    fourth = sum(Spread.of(errors).fourth for errors, sign in parts if sign > 0)
-    return Spread(_definite(np.asarray(blocks)), np.asarray(fourth))
-
-
-def _definite(matrices: Array) -> Array:
-    """A two-way covariance can have negative directions, which are set to zero."""
-    spread = np.sqrt(np.abs(np.einsum("...aa->...a", matrices))).clip(1e-150)
-    outer = spread[..., :, None] * spread[..., None, :]
-    return matrix_function(matrices / outer, lambda values: values.clip(0)) * outer

@@ -12,7 +12,7 @@ from mlnet._typing import Array
 from mlnet.inference.influence import Influence
 from mlnet.inference.normalize import rotation_derivative
 from mlnet.inference.pair_block import Grouping
-from mlnet.predictor.blocks import invert_stack, reciprocal
+from mlnet.predictor.blocks import invert_stack, matrix_function, reciprocal
 from mlnet.predictor.factors import gram
 from mlnet.predictor.structure import Structure
 
@@ -151,10 +151,26 @@ class Covariance(ABC):
             yield (errors + contrasts.coef @ coef if contrasts.coef.any() else errors), sign
 
     def _sandwich(self, contrasts: Contrasts, turned: bool) -> Array:
-        total = np.zeros((len(contrasts.coef),) * 2)
+        totals = np.zeros((2, *(len(contrasts.coef),) * 2))
         for errors, sign in self._errors(contrasts, turned):
-            total += sign * gram(errors)
-        return total
+            totals[int(sign < 0)] += gram(errors)
+        return self.net(*totals)
+
+    def net(self, added: Array, subtracted: Array) -> Array:
+        """Two-way clustering's difference, which must not turn negative by chance.
+
+        With the correction it keeps half the sum in every direction, as it would in the population
+        unless cells of one cluster correlate negatively.
+        """
+        if not subtracted.any():
+            return added
+        spread = np.sqrt(np.einsum("...aa->...a", added)).clip(1e-150)[..., None]
+        sizes, axes = np.linalg.eigh(added / spread / spread.mT)
+        roots = np.sqrt(sizes.clip(1e-12))[..., None, :]
+        into, back = axes / roots / spread, axes * roots * spread
+        least = 0.5 * self.grouping.corrected
+        shares = matrix_function(into.mT @ subtracted @ into, lambda lost: (1 - lost).clip(least))
+        return back @ shares @ back.mT
 
     def of_combinations(
         self, mix: sparse.csr_array, entries: Array, turned: bool
@@ -179,11 +195,10 @@ class Covariance(ABC):
         return spread, wishart_df(shares, len(entries))
 
     def _combined(self, mix: sparse.csr_array, entries: Array, turned: bool) -> Spread:
-        spread = Spread.zeros(mix.shape[0], len(entries))
+        parts = [Spread.zeros(mix.shape[0], len(entries)) for _ in range(2)]
         for errors, sign in self._mixed_errors(mix, entries, turned):
-            blocks, fourth = Spread.of(errors)
-            spread.add(Spread(sign * blocks, (sign > 0) * fourth))
-        return spread
+            parts[sign < 0].add(Spread.of(errors))
+        return parts[0]._replace(blocks=self.net(parts[0].blocks, parts[1].blocks))
 
     def _mixed_errors(
         self, mix: sparse.csr_array, entries: Array, turned: bool

@@ -39,7 +39,9 @@ def joint_test(
     contrasts: Contrasts, values: Array, structure: Structure, covariance: Covariance
 ) -> Wald:
     """Test that the contrasts all equal the values."""
-    turned = _depends_on_axes(contrasts, values, structure)
+    turned = _depends_on_axes(
+        contrasts, values, structure, covariance.influence.surface.source.symmetric
+    )
     matrix = covariance.of_contrasts(contrasts, turned)
     spread = np.sqrt(np.diag(matrix))
     scale = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
@@ -59,7 +61,9 @@ def separate_tests(
     return contrasts.of(structure), np.sqrt(np.diag(matrix)), df
 
 
-def _depends_on_axes(contrasts: Contrasts, values: Array, structure: Structure) -> bool:
+def _depends_on_axes(
+    contrasts: Contrasts, values: Array, structure: Structure, symmetric: bool
+) -> bool:
     """Whether a change of axes moves a point that satisfies the restrictions out of them.
 
     If not, as for ``L[a] = L[b]``, the error in the axes has no effect under the null.
@@ -71,5 +75,8 @@ def _depends_on_axes(contrasts: Contrasts, values: Array, structure: Structure) 
     excess = weights.T @ np.linalg.solve(
         (weights @ weights.T).toarray(), contrasts.of(structure) - values
     )
-    moves = contrasts.on_layers(linear_moves(involved - excess.reshape(involved.shape)))
+    excess = excess.reshape(involved.shape)
+    if symmetric:
+        excess = excess + np.triu(excess, 1).mT
+    moves = contrasts.on_layers(linear_moves(involved - excess))
     return bool(np.any(np.abs(moves) > 1e-9 * abs(weights).max() * np.abs(involved).max()))

@@ -92,6 +92,10 @@ class Tucker(Predictor):
         return Pattern(np.arange(0 if self.common else at.connection[0].size), (sender, receiver))
 
     def tie(self, structure: Structure) -> Structure:
+        """Project a structure, a step or a score on the restrictions between its parts."""
+        if self.balanced is not None:
+            matrices = structure.connection - structure.connection[self.balanced].mean(axis=0)
+            structure = structure._replace(connection=matrices * self.balanced[:, None, None])
         return structure.symmetrized() if self.symmetric else structure
 
     def factors(self, params: Array) -> Factors:

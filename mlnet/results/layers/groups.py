@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import patsy
-from scipy import special
 
 from mlnet._typing import Array
 from mlnet.data.formula import PlainColumns
@@ -143,17 +142,18 @@ class LayerRegression(Report):
                 )
         names = ["statistic", "df", "pvalue", "reference", "effect_size", "lower", "upper"]
         self.tests = pd.DataFrame.from_dict(rows, "index", columns=names)
+        ordered, shape = view.results.model.ordered, (design.shape[1], len(view.stems))
         single = [
-            _test(view, view.order, design, slice(c, c + 1), seed) for c in range(design.shape[1])
+            term_test(view.values[view.order][:, [entry]], design, slice(c, c + 1), ordered, seed)
+            for c, entry in np.ndindex(shape)
         ]
-        self.params, self.bse = (
-            pd.DataFrame(values, info.column_names, view.stems)
-            for values in (
-                [t.coef[0] for t in single],
-                [np.sqrt(np.diag(t.covariance)) for t in single],
-            )
+        figures = np.reshape(
+            [(t.coef.item(), np.sqrt(t.covariance.item()), t.pvalue) for t in single], (*shape, 3)
         )
-        self.pvalues = 2 * special.stdtr([[t.df] for t in single], -np.abs(self.params / self.bse))
+        self.params, self.bse, self.pvalues = (
+            pd.DataFrame(values, info.column_names, view.stems)
+            for values in np.moveaxis(figures, -1, 0)
+        )
 
     def summary(self) -> Summary:
         rows = [

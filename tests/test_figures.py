@@ -1,0 +1,71 @@
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import fit, with_path
+from matplotlib import pyplot
+from numpy.testing import assert_allclose
+
+NODES = [f"$node_{i}^^$" for i in range(40)]
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    for number in pyplot.get_fignums():
+        pyplot.figure(number).draw_without_rendering()
+    pyplot.close("all")
+
+
+@pytest.fixture(scope="module")
+def results():
+    path = np.zeros((20, 2, 2))
+    path[12:, 0, 0] = 0.5
+    return fit(with_path(path), model={"layers": range(2000, 2020), "nodes": NODES})
+
+
+def test_paths_with_their_bands_and_breaks(results):
+    grid = results.plot_connection()
+    assert grid.shape == (2, 2)
+    line, mark = grid[0, 1].lines
+    assert_allclose(line.get_ydata(), results.connection[:, 0, 1])
+    assert mark.get_xdata()[0] == 11.5
+    narrow, wide = (band.get_paths()[0].vertices[:, 1].max() for band in grid[0, 1].collections)
+    assert_allclose(narrow, results.conf_int()[1].filter(like="L1_2").max())
+    assert_allclose(wide, results.conf_int(1 - 0.95 ** (1 / 20))[1].filter(like="L1_2").max())
+    ax = pyplot.subplots()[1]
+    assert results.plot_connection(ax=ax, breaks=[2005]) is ax
+    assert results.plot_connection("L2_2", breaks=None).get_ylabel() == "L2_2"
+    with pytest.raises(ValueError, match="did you mean L1_2"):
+        results.plot_connection("L12")
+
+
+def test_differences_mark_what_the_papers_test_rejects(results):
+    changed = results.plot_differences("L1_1").collections[-1].get_offsets()
+    assert 12 in changed[:, 0] and set(changed[:, 0] + 2000) <= set(
+        results.adjacent_tests(correction=None, entrywise=True).query("reject").index
+    )
+
+
+def test_ellipses_are_the_regions_and_labels_do_not_overlap(results):
+    ax = results.plot_positions("receiver", groups=pd.Series(list("_$") * 20, NODES[::-1]))
+    region, ellipses = results.position_region(NODES[3], side="receiver"), ax.collections[0]
+    assert_allclose(
+        ellipses.get_heights()[3] / 2,
+        np.linalg.norm(region.boundary(999) - region.center.to_numpy(), axis=1).max(),
+        rtol=1e-3,
+    )
+    ax.figure.draw_without_rendering()
+    boxes = [text.get_window_extent() for text in ax.texts]
+    assert len(boxes) > 15 and all(box.count_overlaps(boxes) == 1 for box in boxes)
+    assert len(ax.get_legend().texts) == 2
+    with pytest.raises(ValueError, match="two of"):
+        results.plot_positions(dimensions=(1, 3))
+
+
+def test_distances_scree_and_unordered_undirected_layers(results):
+    assert_allclose(results.plot_distances().images[0].get_array(), results.layer_distances())
+    assert len(results.plot_scree().get_legend().texts) == 5
+    other = fit(
+        with_path(np.zeros((4, 2, 2)), directed=False), model={"layers": ["$a^^$", "b", "c", "d"]}
+    )
+    assert [ax.axison for ax in other.plot_connection().ravel()] == [True, True, False, True]
