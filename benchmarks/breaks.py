@@ -48,7 +48,7 @@ def rejections(kind, n_layers, step, rng):
 
 def simulated(draws):
     print("| L_t | T | " + " | ".join([*NULLS, "find_breaks"]) + " |\n" + "|---" * 6 + "|")
-    for kind in ("constant", "white noise", "AR(1) 0.7", "random walk"):
+    for kind in ("constant", "AR(1) 0.7", "random walk"):
         for n_layers in (21, 60):
             size, power = (
                 rates(rejections, count, kind, n_layers, step)
@@ -83,11 +83,9 @@ def dated(step, rng):
 
 def dating(draws):
     print("| step | both dated exactly | two found | intervals cover |\n" + "|---" * 4 + "|")
-    for step in (8, 5):
+    for step, count in ((8, draws // 2), (5, draws // 8)):
         print(
-            f"| {step} | "
-            + " | ".join(f"{rate:.3f}" for rate in rates(dated, draws // 2, step))
-            + " |",
+            f"| {step} | " + " | ".join(f"{rate:.3f}" for rate in rates(dated, count, step)) + " |",
             flush=True,
         )
 

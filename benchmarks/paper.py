@@ -18,7 +18,7 @@ from scipy import stats
 import mlnet
 
 SETTINGS = [(family, 400, T) for family in FAMILIES for T in (50, 100)]
-SETTINGS += [("logit", 800, T) for T in (50, 100)]
+SETTINGS += [("logit", 800, 50)]
 METHODS = ["published", "fusion", "joint"]
 COVERED = ["Theta", "Phi", "L raw", "L corrected"]
 
@@ -27,7 +27,7 @@ def one_draw(family, n, n_layers, seed):
     """Each method's errors in the first dimension, for all nodes and layers."""
     data = diagonal(n, n_layers, family, np.random.default_rng([seed, n, n_layers]), **PAPER)
     records = []
-    for method in METHODS:
+    for method in METHODS if n == 400 else METHODS[:1]:
         degree_rank = None if method == "joint" else PAPER["degree_rank"]
         model = mlnet.MultilayerLSM(data.endog, rank=3, family=data.family, degree_rank=degree_rank)
         with warnings.catch_warnings(action="error"):
@@ -62,7 +62,7 @@ def print_table(draws):
 
 def figure_2(draws):
     figure, grid = plt.subplots(
-        2, 3, figsize=(10, 5), layout="constrained", sharey="col", width_ratios=[2, 2, 4]
+        2, 3, figsize=(10, 5), layout="constrained", sharey="col", width_ratios=[2, 2, 3]
     )
     for axes, name in zip(grid, ("Theta", "Phi"), strict=True):
         for ax, (family, own) in zip(axes, draws.groupby("family", sort=False), strict=True):
@@ -78,7 +78,8 @@ def figure_2(draws):
                     flierprops={"markersize": 3},
                     label=method,
                 )
-            ax.set_xticks(range(groups.ngroups), [f"n = {n}\nT = {T}" for n, T in groups.groups])
+            sizes = own.groupby(["n", "T"]).groups
+            ax.set_xticks(range(len(sizes)), [f"n = {n}\nT = {T}" for n, T in sizes])
             ax.set_title(family if name == "Theta" else "")
         axes[0].set_ylabel(rf"Largest error in a row of $\{name}$")
     grid[0, -1].legend(frameon=False)
@@ -91,7 +92,7 @@ def figure_3(draws):
     )
     published, z = draws[draws.method == "published"], np.linspace(-4, 6, 200)
     for axes, (family, own) in zip(grid, published.groupby("family", sort=False), strict=True):
-        own = own[(own["n"] == own["n"].max()) & (own["T"] == own["T"].max())]
+        own = own[own["T"] == own["T"].max()]
         for ax, name in zip(axes, ("Theta", "Phi", "L corrected"), strict=True):
             ax.hist(
                 np.concatenate(own[f"z {name}"].tolist()),

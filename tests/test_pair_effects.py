@@ -86,13 +86,14 @@ def test_what_is_constant_in_a_pair_changes_nothing():
         pair_effects=True,
         rng=2,
     )
-    results, shift = fit(data), np.random.default_rng(3).normal(size=(40, 40))
+    results, shift = (
+        fit(data, bias_correction=False),
+        np.random.default_rng(3).normal(size=(40, 40)),
+    )
     moved = MultilayerLSM(
         data.endog + shift, {"x1": data.exog["x1"] + shift**2}, rank=2, pair_effects=True
-    ).fit(start_params=results)
-    assert_allclose(
-        [moved.params, moved.bse], [results.params, results.bse], atol=0.05 * results.bse.min()
-    )
+    ).fit(start_params=results, bias_correction=False)
+    assert_allclose([moved.params, moved.bse], [results.params, results.bse], atol=1e-5)
     assert "less that mean" in " ".join(results.summary().notes)
     difference = np.linalg.norm(results.connection[0] - results.connection[1])
     assert_allclose(results.compare_layers(0, 1).effect_size, difference)

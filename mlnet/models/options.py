@@ -199,7 +199,7 @@ def check_enough_layers(bias_in_errors: Array, sample: Sample, likelihood: Likel
     if not sample.source.pair_effects or likelihood.linear or likelihood.log_link:
         return
     n_layers = sample.pair_counts[sample.pair_counts > 0].mean()
-    if (left := np.nanmax(np.abs(bias_in_errors), initial=0) * 2 / n_layers) > MOST_BIAS_LEFT:
+    if (left := np.nanmax(np.abs(bias_in_errors), initial=0) / n_layers) > MOST_BIAS_LEFT:
         raise Refusal(
             f"with {n_layers:.0f} layers for each pair, pair effects bias the estimates under this "
             f"link so much that about {left:.1f} standard errors would be left after the "

@@ -108,11 +108,14 @@ class StepModel:
         # Each break uses up a degree of freedom, and its date about as much again.
         most = int(np.clip((self.df - self._width) // 3, 1, most))
         null = self.null_gains(seed, most, min_size)
-        charges = np.quantile(null[..., 0], 1 - alpha / 2, axis=1).max() * np.arange(1, most + 1)
         gains, picks = (each[0] for each in self._fit(values).greedy(self.dates, most, min_size))
-        statistic = float(np.max(gains - charges))
-        pvalue = simulated_pvalue(statistic, np.max(null - charges, axis=-1))
-        dates = self.dates[picks[: (pvalue <= alpha) * (1 + np.argmax(gains - charges))]].tolist()
+        # The gate takes each number of breaks against its own critical value.
+        critical = np.quantile(null, 1 - alpha, axis=1, method="higher").max(axis=0)
+        statistic = float(np.max(gains / critical))
+        pvalue = simulated_pvalue(statistic, np.max(null / critical, axis=-1))
+        charge = np.quantile(null[..., 0], 1 - alpha / 2, axis=1).max()
+        count = (pvalue <= alpha) * (1 + np.argmax(gains - charge * np.arange(most)))
+        dates = self.dates[picks[:count]].tolist()
         intervals = {}
         for index in [*range(len(dates))] * 2:
             others = dates[:index] + dates[index + 1 :]
@@ -121,9 +124,7 @@ class StepModel:
             dates[index] = int(self.dates[path.argmax()])
             intervals[index] = date_interval(self.dates, path)
         order = np.argsort(dates)
-        return Segmentation(
-            sorted(dates), [intervals[i] for i in order], statistic + charges[0], pvalue
-        )
+        return Segmentation(sorted(dates), [intervals[i] for i in order], statistic, pvalue)
 
     def _fit(self, values: Array) -> "_Fit":
         return _Fit((self._projection @ values)[None], self._weights, self._weighted, self._gram)
