@@ -107,7 +107,9 @@ def rearranged(results, order, shifted, size):
 def placebos(draws):
     trade = real_fit("agtpa_gravity", "value ~ np.log(dist) + cntg + lang + clny + rta")
     bikes, mice = real_fit("bikeshare_sf_daily", "value ~ 1"), mlnet.datasets.mice.load_pandas()
-    brains = mlnet.MultilayerLSM(np.log1p(mice.endog), rank=2, layers=mice.layers.index).fit()
+    brains = mlnet.MultilayerLSM(
+        mice.endog, rank=2, family=Poisson(), layers=mice.layers.index
+    ).fit()
     genotype, rng = mice.layers.genotype.to_numpy(), np.random.default_rng(0)
     weekend = pd.to_datetime(bikes.model.layers).day_of_week >= 5
     weekdays, years = np.flatnonzero(~weekend), np.arange(21)
@@ -177,9 +179,8 @@ def placebos(draws):
         report(name, test, unit, 1 if "week" in name else 4)
     for name, results, block in (("years", trade, 1), ("weeks", bikes, 7)):
         orders = shuffled_blocks(len(results.model.layers), draws // 2, block, rng)
-        print(
-            f"{name} shuffled, any unusual change: {np.mean([any_unusual(results, order) for order in orders]):.3f}"
-        )
+        alarms = np.mean([any_unusual(results, order) for order in orders])
+        print(f"{name} shuffled, any unusual change: {alarms:.3f}")
 
     days, labels = bikes.model.layers, brains.model.layers
     print(

@@ -22,6 +22,7 @@ def write(tmp_path, text, encoding="utf-8"):
     ("text", "encoding"),
     [
         (HEADER + ROWS, "utf-8"),
+        ((HEADER + ROWS).replace(",", ";").replace("; The", ", The"), "utf-8"),
         ((HEADER + "\n" + ROWS + ",,,,,,,,\n").replace("\n", "\r\n"), "utf-8-sig"),
         (
             HEADER.upper().replace(",", ", ") + ROWS.replace("2,710,1970", "2.0, 710.0, 1970.0"),
@@ -45,7 +46,8 @@ def test_directions_codes_and_missing_flows(tmp_path, text, encoding):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (HEADER.replace(",", ";") + "2;3;1970;A;B;1;2;1;4\n", "lacks the columns.*pass sep"),
+        ("Dyadic trade\n" + HEADER + ROWS, "pass skiprows"),
+        (HEADER, "no rows"),
         (HEADER + ROWS.replace(",12,", ',"1,2",'), "flow2 must be.*'1,2' in row 2"),
         (HEADER + ROWS.replace("-9", "-8"), "flow2 must be -9"),
         (HEADER + ROWS + "710,2,1970,B,A,1,1,1,4\n", "once for each pair.*row 3"),

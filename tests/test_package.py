@@ -1,10 +1,12 @@
 import ast
 import doctest
+import os
 import re
 from pathlib import Path
 
 import numpy as np
 import pytest
+from matplotlib import pyplot
 
 import mlnet
 from mlnet.cli import main
@@ -62,11 +64,19 @@ def test_docstring_examples(module):
     assert outcome.attempted and not outcome.failed
 
 
-@pytest.mark.parametrize("page", ["README.md", *(f"docs/{p.name}" for p in ROOT.glob("docs/*.md"))])
-def test_documentation_runs_and_links(page):
+PAGES = ["README.md", *sorted(str(page.relative_to(ROOT)) for page in ROOT.glob("docs/**/*.md"))]
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_documentation_runs_and_links(page, tmp_path, monkeypatch, request):
     path = ROOT / page
     text, scope = path.read_text(encoding="utf-8"), {}
+    if 'os.environ["MLNET_DATA"]' in text:
+        request.getfixturevalue("real_table")("bikeshare_sf_daily")
+        monkeypatch.setenv("MLNET_DATA", os.path.abspath(os.environ["MLNET_DATA"]))
+    monkeypatch.chdir(tmp_path)
     for example in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(example, scope)
+    pyplot.close("all")
     for link in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (path.parent / link).exists(), link

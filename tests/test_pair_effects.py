@@ -17,7 +17,7 @@ PLAIN = {"bias_correction": False, "cov_kwds": {"use_correction": False}}
 
 
 def three_way(data, directed=True, extra=None):
-    """The GLM with a dummy for each pair, on a basis of the dummies, and without infinite effects."""
+    """The GLM with a dummy for each pair, on a basis of the dummies, less infinite effects."""
     model, (t, i, j) = glm(data, directed, extra=extra)
     count = len(data.exog) + (0 if extra is None else len(extra(t, i, j)))
     used = pd.Series(model.endog).groupby(100 * i + j).transform("any").to_numpy()

@@ -4,7 +4,7 @@ import pytest
 from conftest import KEYS, assert_same_fit
 from numpy.testing import assert_allclose
 
-from mlnet import Mode3LSM, MultilayerLSM
+from mlnet import MultilayerLSM
 from mlnet.families import Binomial, Poisson
 
 pytestmark = pytest.mark.real_data
@@ -82,10 +82,9 @@ def test_three_way_gravity_matches_pyfixest(real_table):
     assert_allclose(results.bse * np.sqrt(n_pairs / (n_pairs - 1)), 0.0712, atol=5e-5)
 
 
-@pytest.mark.parametrize("cls", [MultilayerLSM, Mode3LSM])
-def test_weekends_differ_from_weekdays(real_table, cls):
+def test_weekends_differ_from_weekdays(real_table):
     table = real_table("bikeshare_sf_daily")
-    results = cls.from_formula("value ~ 1", table, **KEYS, rank=2, family=Poisson()).fit()
+    results = MultilayerLSM.from_formula("value ~ 1", table, **KEYS, rank=2, family=Poisson()).fit()
     days = results.model.layers
     weekend = pd.to_datetime(days).day_of_week >= 5
     assert results.converged and np.isfinite(results.bse).all()

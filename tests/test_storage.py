@@ -41,7 +41,8 @@ def everything(results):
 
 
 def tables(results):
-    names = "params bse pvalues bias sender_positions receiver_positions_bse sender_effects llf aic scale nobs"
+    names = "params bse pvalues bias sender_positions receiver_positions_bse"
+    names += " sender_effects llf aic scale nobs"
     return {name: getattr(results, name) for name in names.split()} | {
         "adjacent": results.adjacent_tests().pvalue,
         "drift": results.break_test().path,
@@ -171,7 +172,7 @@ def test_damaged_foreign_and_newer_files(tmp_path):
             mlnet.load(path)
     with path.open("wb") as file:
         np.savez(file, json=np.frombuffer(b'{"version": 2}', np.uint8))
-    with pytest.raises(ValueError, match="format version 2.*upgrade"):
+    with pytest.raises(ValueError, match=r"format version 2.*upgrade"):
         mlnet.load(path)
 
 

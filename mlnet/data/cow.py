@@ -1,5 +1,6 @@
 """The dyadic trade file of the Correlates of War project."""
 
+import csv
 from os import PathLike
 from typing import Any
 
@@ -8,6 +9,7 @@ import pandas as pd
 CODES, NAMES, FLOWS = ("ccode1", "ccode2"), ("importer1", "importer2"), ("flow1", "flow2")
 COLUMNS = (*CODES, "year", *NAMES, *FLOWS)
 MISSING = -9
+WAY_OUT = "for lines above the header, pass skiprows"
 
 
 def read_cow(path: str | PathLike[str], **read_csv_kwds: Any) -> pd.DataFrame:
@@ -19,7 +21,7 @@ def read_cow(path: str | PathLike[str], **read_csv_kwds: Any) -> pd.DataFrame:
         The file has one row for each unordered pair of states and year. ``flow1`` is what
         ``ccode1`` imports from ``ccode2``, and ``flow2`` the reverse.
     **read_csv_kwds
-        For `pandas.read_csv`, such as ``sep`` or ``encoding``.
+        For `pandas.read_csv`, such as ``skiprows`` or ``encoding``.
 
     Returns
     -------
@@ -29,18 +31,24 @@ def read_cow(path: str | PathLike[str], **read_csv_kwds: Any) -> pd.DataFrame:
         the file has -9 or nothing, and 0 where it records no trade. A pair has no row in the years
         in which one of its states did not exist.
     """
-    text = pd.read_csv(
-        path, dtype=str, keep_default_na=False, skipinitialspace=True, **read_csv_kwds
-    )
+    options = {"sep": None, "engine": "python", "skipinitialspace": True} | read_csv_kwds
+    try:
+        text = pd.read_csv(path, dtype=str, keep_default_na=False, **options).fillna("")
+    except (csv.Error, pd.errors.ParserError, pd.errors.EmptyDataError) as error:
+        raise ValueError(
+            f"{path} is not a table with its header first ({error}); {WAY_OUT}"
+        ) from error
     text = text.rename(columns=lambda name: name.strip().lower())
     if lacking := [name for name in COLUMNS if name not in text]:
         raise ValueError(
             f"{path} is not a dyadic Correlates of War trade file: it lacks the columns "
-            f"{', '.join(lacking)}, and its first line reads {','.join(text.columns)[:80]!r}; for "
-            "another separator or lines above the header, pass sep or skiprows"
+            f"{', '.join(lacking)}, and its first line reads {','.join(text.columns)[:80]!r}; "
+            f"{WAY_OUT}"
         )
     text = text[list(COLUMNS)].apply(lambda column: column.str.strip())
     text = text[text.ne("").any(axis=1)]
+    if text.empty:
+        raise ValueError(f"{path} has no rows")
 
     def refuse(bad: pd.Series, name: str, rule: str) -> None:
         if bad.any():

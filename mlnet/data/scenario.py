@@ -108,8 +108,8 @@ def _by_row(model: "MultilayerLSM", labels: Any) -> Array:
     """The labels of a table's rows, in their cells."""
     if model.row_cells is None or len(labels) != len(model.row_cells):
         raise ValueError(
-            "groups must be 'sender', 'receiver', 'layer' or 'pair', an array that broadcasts to the "
-            "cells such as labels[:, None] for the senders, or one label for each row of the table"
+            "groups must be 'sender', 'receiver', 'layer' or 'pair', an array that broadcasts to "
+            "the cells (labels[:, None] for the senders), or one label for each row of the table"
         )
     codes = pd.factorize(np.asarray(labels))[0]
     if (codes < 0).any():

@@ -88,7 +88,7 @@ def predict(
 
 
 def residuals(surface: Surface, kind: str) -> Array:
-    """``(T, n1, n2)``: ``"response"``, ``"pearson"`` or ``"deviance"``; NaN where a cell is unused."""
+    """The ``"response"``, ``"pearson"`` or ``"deviance"`` residuals; NaN in unused cells."""
 
     def kernel(cells: Cells) -> Array:
         likelihood, y, eta = surface.on(cells), cells.y, surface.eta(cells)

@@ -92,7 +92,8 @@ def _described(family: families.Family, estimated: bool) -> dict[str, Any]:
     known = kind is NegativeBinomial or getattr(families, kind.__name__, None) is kind
     if not known or getattr(links, link.__name__, None) is not link or link is links.CDFLink:
         raise TypeError(
-            f"only statsmodels' own families and links can be saved, not {kind.__name__} with {link.__name__}"
+            f"only statsmodels' own families and links can be saved, not {kind.__name__} with "
+            f"{link.__name__}"
         )
     return {
         "name": kind.__name__,

@@ -108,7 +108,7 @@ class FitResults:
 
     @cached_property
     def fitted(self) -> tuple[Structure, Array | None]:
-        """The reported estimates with the degree effects that go with them, and any pair effects."""
+        """The reported estimates with the degree effects that suit them, and any pair effects."""
         estimate, form = self.estimate, self.model.form
         structure, pairs = estimate.structure, estimate.pair_effects
         if form.degree_rank is not None and not (form.mode3 and form.centred):

@@ -120,7 +120,7 @@ class ParameterResults(FitResults):
         return pd.DataFrame({0: self.params - margin, 1: self.params + margin})
 
     def to_frame(self, alpha: float = 0.05) -> pd.DataFrame:
-        """A tidy table of ``params``: each one's ``term`` and ``layer``, its estimate and its tests."""
+        """A tidy table of ``params``: each one's ``term`` and ``layer``, estimate and tests."""
         layout, interval = self.layout, self.conf_int(alpha)
         labels = [None] if layout.common else list(self.model.layers)
         columns = {

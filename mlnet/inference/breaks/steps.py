@@ -23,7 +23,7 @@ DATE_MARGIN = -2 * np.log(1 - np.sqrt(0.95))
 
 
 class Segmentation(NamedTuple):
-    """Breaks as positions in the series, the first and last date that each may have, and the gate."""
+    """Breaks as positions in the series, an interval for each, and the test for any."""
 
     dates: list[int]
     intervals: list[tuple[int, int]]
@@ -169,7 +169,7 @@ class _Fit:
         return np.subtract(self.squares[:, :, None], explained, out=explained)
 
     def gains(self) -> Array:
-        """``(batch, dates)``: the likelihood ratio of the steps so far and one more, against none."""
+        """``(batch, dates)``: the likelihood ratio of the steps so far and one more."""
         least = np.log(self.left().min(axis=1).clip(1e-30))
         return self._size * (self._start[:, None] - least.sum(axis=-1))
 

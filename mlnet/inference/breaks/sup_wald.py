@@ -24,7 +24,7 @@ class SupWald(NamedTuple):
 
 
 def step_contrasts(series: Series, dates: Array, within: slice = slice(None)) -> Array:
-    """``(dates, B)``: take the points to the least-squares step at each date, given the controls."""
+    """``(dates, B)``: take the points to the least-squares step at each date, given controls."""
     count = len(series.times)
     steps = step_design(count, dates)[within]
     fixed = np.column_stack([np.ones(count), series.controls])[within]

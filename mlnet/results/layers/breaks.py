@@ -154,7 +154,7 @@ class BreakTest(Difference):
 
     @cached_property
     def nulls(self) -> pd.DataFrame:
-        """The ``statistic``, ``pvalue`` and ``date`` under each null; NaN where there can be none."""
+        """The ``statistic``, ``pvalue`` and ``date`` under each null; NaN where it is refused."""
         rows = {}
         for null in NULLS:
             try:

@@ -23,7 +23,7 @@ EXACTLY_EQUAL = "the two layers have exactly the same connection matrix"
 
 
 class Differences(NamedTuple):
-    """Between pairs of layers: the estimates ``(pairs, q)``, their covariances and Hotelling's df."""
+    """Between pairs of layers: the estimates ``(pairs, q)``, their covariances and their df."""
 
     values: Array
     spread: Spread
@@ -106,7 +106,8 @@ class LayerComparison(Difference):
             for name, *figures, reject in self.entries.itertuples()
         ]
         table = Table(rows, ["", "difference", "std err", "t", "P>|t|", "Bonferroni"])
-        verdict = f"Entry by entry, Bonferroni's rule {'rejects' if self.reject else 'does not reject'} it at {self._alpha:g}."
+        outcome = "rejects" if self.reject else "does not reject"
+        verdict = f"Entry by entry, Bonferroni's rule {outcome} it at {self._alpha:g}."
         return self._summary(
             f"Layer {self._names[1]} against {self._names[0]}", self._figures, [table], [verdict]
         )
@@ -137,8 +138,8 @@ def pairwise_tests(view: LayerView, alpha: float, correction: str | None) -> pd.
     order, width, covariance = view.order, len(view.entries), view.results.covariance
     if (size := len(order) * max(width, 4)) > MOST_PAIRED_ENTRIES:
         raise ValueError(
-            f"{len(order):,} layers with {size:,} entries are too many to compare in pairs, and the "
-            f"limit is {MOST_PAIRED_ENTRIES:,} entries; use adjacent_tests or compare_groups"
+            f"{len(order):,} layers with {size:,} entries are too many to compare in pairs, and "
+            f"the limit is {MOST_PAIRED_ENTRIES:,} entries; use adjacent_tests or compare_groups"
         )
     count = len(order)
     each = sparse.eye_array(len(view.labels), format="csr")[order]

@@ -64,7 +64,7 @@ class GroupComparison(Difference):
         )
 
     def placebo(self, draws: int = 200, block: int = 1, rng: Any = 0) -> pd.Series:
-        """The p-values of the same test with the groups dealt at random, ``block`` layers at a time."""
+        """The p-values with the groups dealt at random, ``block`` layers at a time."""
         orders = shuffled_blocks(len(self._member), draws, block, rng)
         return pd.Series(
             [self._test(self._member[order]).pvalue for order in orders], name="pvalue"

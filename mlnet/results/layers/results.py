@@ -28,7 +28,7 @@ class LayerResults(RestrictionResults):
         return {}
 
     def adjacent_differences(self, entrywise: bool) -> Differences:
-        """Each layer less the one before, with errors for single entries or for the whole matrix."""
+        """Each layer less the one before, with errors for single entries or whole matrices."""
         view, key = self._view, "entrywise" if entrywise else "whole"
         view.require_order("a comparison of adjacent layers")
         if key not in self._adjacent:
@@ -74,7 +74,7 @@ class LayerResults(RestrictionResults):
         view = self._view
         if len(view.order) > (most := comparisons.MOST_PAIRED_ENTRIES // 2):
             raise ValueError(
-                f"{len(view.order):,} layers are too many for a table of distances; the limit is {most:,}"
+                f"{len(view.order):,} layers are too many for distances; the limit is {most:,}"
             )
         values, labels = view.values[view.order], view.labels[view.order]
         distances = [view.relative_norm(values - one, (values + one) / 2) for one in values]
@@ -138,7 +138,8 @@ class LayerResults(RestrictionResults):
         trim : float
             The share of the layers at each end in which no break is looked for.
         controls : DataFrame, Series or array, optional
-            Variables of the layers, such as a weekend dummy, matched as in `regress_layers`.
+            Variables of the layers, such as a weekend dummy, matched as in `regress_layers`. A
+            column that serves to match the layers is not a control.
         rng : seed or Generator
             For the simulated critical values.
         """

@@ -114,7 +114,7 @@ class LayerView:
         names = np.array(self.results.layout.layers)[self.order]
         unlabelled = table.index.equals(pd.RangeIndex(len(table))) and table.index.name is None
         # A bare row number is the last resort, as it says least.
-        for column in [*[None] * (not unlabelled), *table.columns]:
+        for column in [*[None] * (not unlabelled), *(table.columns if table.shape[1] > 1 else [])]:
             text = pd.Index(as_text(table.index if column is None else pd.Index(table[column])))
             if text.is_unique and (rows := text.get_indexer(names)).min() >= 0:
                 return table.iloc[rows].rename_axis(columns=column)
