@@ -31,7 +31,8 @@ def read_cow(path: str | PathLike[str], **read_csv_kwds: Any) -> pd.DataFrame:
         the file has -9 or nothing, and 0 where it records no trade. A pair has no row in the years
         in which one of its states did not exist.
     """
-    options = {"sep": None, "engine": "python", "skipinitialspace": True} | read_csv_kwds
+    options = {"sep": None, "engine": "python", "encoding": "utf-8-sig", "skipinitialspace": True}
+    options |= read_csv_kwds
     try:
         text = pd.read_csv(path, dtype=str, keep_default_na=False, **options).fillna("")
     except (csv.Error, pd.errors.ParserError, pd.errors.EmptyDataError) as error:
