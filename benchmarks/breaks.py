@@ -16,7 +16,8 @@ import mlnet
 from mlnet.families import Poisson
 from mlnet.results.layers.breaks import Breaks, BreakTest
 from mlnet.results.layers.comparisons import Differences, adjacent_tests
-from mlnet.results.layers.groups import GroupComparison, shuffled_blocks
+from mlnet.results.layers.groups import shuffled_blocks
+from mlnet.results.layers.results import group_test
 from mlnet.results.layers.view import LayerView
 
 KEYS = {"sender": "sender", "receiver": "receiver", "layer": "layer"}
@@ -128,7 +129,7 @@ def placebos(draws):
     def groups(results, draw):
         def test(step):
             first, second = draw()
-            return GroupComparison(rearranged(results, None, second, step), first, second, 0).pvalue
+            return group_test(rearranged(results, None, second, step), first, second, 0).pvalue
 
         return test
 

@@ -43,7 +43,8 @@ def term_test(values: Array, design: Array, columns: slice, ordered: bool, seed:
         if ordered:
             # Equal-weighted cosines, as many as Lazarus, Lewis, Stock and Watson advise.
             df = max(round(0.4 * count ** (2 / 3)), size + LEAST_DF - 1)
-            errors = fft.dct(errors, norm="ortho", axis=0)[1 : 1 + df] * np.sqrt(count / df)
+            errors = fft.dct(errors, norm="ortho", axis=0)[1 : 1 + df]
+            errors *= np.sqrt(max(count / df, _against_drift(weights, scaled, basis, df)))
         else:
             df = _hotelling_df(weights, scaled, basis, hat, width)
         if size + LEAST_DF - 1 - 1e-6 <= df <= (spare if ordered else np.inf):
@@ -54,6 +55,21 @@ def term_test(values: Array, design: Array, columns: slice, ordered: bool, seed:
                 coef, covariance, statistic, df, pvalue, "cosine" if ordered else "Hotelling"
             )
     return _permuted(values, design, columns, weights, seed)
+
+
+def _against_drift(weights: Array, scaled: Array, basis: Array, df: int) -> float:
+    """The factor that would make the sum of squared cosines unbiased were the layers a random walk.
+
+    A regressor that changes slowly takes part of the drift, which the residuals then lack.
+    """
+    count = weights.shape[1]
+    cosines = np.cos(np.pi * np.outer(np.arange(1, 1 + df), np.arange(count) + 0.5) / count)
+    probes = np.sqrt(2 / count) * cosines[:, None] * scaled
+    probes -= probes @ basis @ basis.T
+    true, expected = (np.sum(np.cumsum(each, axis=-1) ** 2, axis=-1) for each in (weights, probes))
+    # The weights of a level do not sum to zero, and a walk has no level to estimate.
+    contrasts = np.abs(weights.sum(axis=1)) < 1e-8 * np.abs(weights).sum(axis=1)
+    return float(np.mean(contrasts * true / expected.sum(axis=0)))
 
 
 def _hotelling_df(weights: Array, scaled: Array, basis: Array, hat: Array, width: int) -> float:

@@ -16,7 +16,7 @@ from mlnet.results.layers.view import LayerView
 
 REFERENCES = {
     "Hotelling": "Layers are taken to be independent (Hotelling's test, with unequal variances).",
-    "cosine": "Layers may be correlated over time, but not drift (cosine long-run variance).",
+    "cosine": "Layers may be correlated over time (cosine long-run variance).",
     "permutation": "Layers are too few for Hotelling's test, and are permuted instead.",
 }
 

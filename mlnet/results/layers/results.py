@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import patsy
 
+from mlnet._typing import Array
 from mlnet.results.layers import comparisons
 from mlnet.results.layers.breaks import Breaks, BreakTest
 from mlnet.results.layers.comparisons import Differences, LayerComparison
@@ -87,21 +88,7 @@ class LayerResults(RestrictionResults):
         the result is that of `break_test` on their layers.
         """
         view = self._view
-        first, second = view.numbers(a), view.numbers(b)
-        if shared := set(first) & set(second):
-            raise ValueError(f"layer {self.layout.layers[shared.pop()]} is in both groups")
-        both = view.order[np.isin(view.order, [*first, *second])]
-        changes = np.flatnonzero(np.diff(np.isin(both, second)))
-        if self.model.ordered and len(changes) == 1:
-            return BreakTest(
-                view.of_layers(both),
-                view.labels[both[changes[0] + 1]],
-                "drift",
-                0,
-                None,
-                seed_from(rng),
-            )
-        return GroupComparison(view, first, second, seed_from(rng))
+        return group_test(view, view.numbers(a), view.numbers(b), seed_from(rng))
 
     def regress_layers(self, formula: str, data: Any, rng: Any = 0) -> LayerRegression:
         """Regress the matrices on variables of the layers, with a joint test for each term.
@@ -160,3 +147,18 @@ class LayerResults(RestrictionResults):
         arguments are those of `break_test`.
         """
         return Breaks(self._view, null, min_size, max_breaks, controls, alpha, seed_from(rng))
+
+
+def group_test(
+    view: LayerView, first: Array, second: Array, seed: int
+) -> GroupComparison | BreakTest:
+    """The test that suits two groups of layers, given by their positions."""
+    if shared := set(first) & set(second):
+        raise ValueError(f"layer {view.labels[shared.pop()]} is in both groups")
+    both = view.order[np.isin(view.order, [*first, *second])]
+    changes = np.flatnonzero(np.diff(np.isin(both, second)))
+    if view.results.model.ordered and len(changes) == 1:
+        return BreakTest(
+            view.of_layers(both), view.labels[both[changes[0] + 1]], "drift", 0, None, seed
+        )
+    return GroupComparison(view, first, second, seed)

@@ -1,7 +1,7 @@
 """The fitted matrices as a sample of layers."""
 
 from collections.abc import Iterable
-from functools import cached_property
+from copy import copy
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -97,7 +97,7 @@ class LayerView:
 
     def of_layers(self, order: Array) -> "LayerView":
         """The same view of some of its layers."""
-        view = LayerView(self.results)
+        view = copy(self)
         view.order = order
         return view
 
@@ -139,11 +139,11 @@ class LayerView:
             regressors = pd.get_dummies(table, drop_first=True).to_numpy(dtype=float)
         return Series(self.values[self.order], self._times, self._variances, regressors)
 
-    @cached_property
+    @property
     def _times(self) -> Array:
         return label_times(self.labels[self.order])
 
-    @cached_property
+    @property
     def _variances(self) -> Array:
         """Those of independent cells: what persists in a pair does not set layers apart."""
         information = self.results.estimate.influence.information.connection[self.order][
