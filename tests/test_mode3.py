@@ -179,3 +179,11 @@ def test_what_belongs_to_the_other_class():
     with pytest.raises(ValueError, match="belongs to Mode3LSM"):
         mlnet.MultilayerLSM(data.endog, rank=1).fit("mode3")
     assert "Mode3LSM" in str(mlnet.MultilayerLSM(data.endog, rank=1).fit().summary())
+
+
+def test_a_pair_that_dominates_its_nodes_does_not_wreck_the_bias_correction():
+    data = mlnet.simulate(30, 400, family=Poisson(), degree_rank=1, level=-2.5, strength=0.6, rng=0)
+    results = fit(data, 2, ONE, Mode3LSM)
+    assert results.plan.bias == "sign flips" and results.plan.diagnostics.leverage > 0.1
+    overlap = np.linalg.svd(results.sender_positions.T @ data.sender_positions / 30)[1]
+    assert overlap.min() > 0.99

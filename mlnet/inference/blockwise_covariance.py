@@ -143,10 +143,10 @@ class BlockwiseCovariance(Covariance):
         )
 
     def group_errors(self, layers: Array, turned: bool) -> Iterator[GroupErrors]:
-        influence, (n_layers, n_entries, n_shared) = self.influence, self._cross.shape
+        influence, (n_layers, n_entries, _) = self.influence, self._cross.shape
         source, n_coef = influence.surface.source, len(self.structure.coef)
         if not len(layers):
-            coef = self._shared_errors.reshape(n_shared, -1)[:n_coef]
+            coef = self._shared_errors[:n_coef].reshape(n_coef, source.y[0].size)
             yield GroupErrors(coef, np.zeros((0, n_entries, coef.shape[-1])))
             return
         if len(layers) < n_layers:

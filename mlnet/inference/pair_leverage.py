@@ -10,9 +10,9 @@ from mlnet.engine.sweep import Sides, sweep
 from mlnet.engine.tiles import whole_layers
 from mlnet.inference.influence import Directions
 from mlnet.inference.jackknife import DAMPING
-from mlnet.inference.leverage import leverage
+from mlnet.inference.leverage import MOST_LEVERAGE, leverage
 from mlnet.optimize.point import Surface
-from mlnet.predictor.blocks import apply, invert
+from mlnet.predictor.blocks import apply, invert, reciprocal
 
 
 def blockwise_jackknife_scores(
@@ -40,6 +40,11 @@ def blockwise_jackknife_scores(
 
     for tile, rest in sweep(source, inflation):
         both[tile] /= rest
+    # The blocks overlap, so on a pair that dominates them all their corrections would multiply.
+    raw, corrected = (
+        np.einsum("tij,tij,tij->ij", v, v, reciprocal(weights)) for v in (scores, both)
+    )
+    both *= np.sqrt(np.minimum(raw * reciprocal(corrected) / (1 - MOST_LEVERAGE) ** 2, 1))
     return both
 
 

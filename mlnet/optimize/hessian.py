@@ -37,7 +37,10 @@ def solve(
     if not point.factors.left.size and point.problem.likelihood.canonical:
         damping = 1.0
     while True:
-        if isinstance(blocks, UnfoldingBlocks):
+        # The blocks hold the expected information, so they are exact under a canonical link only.
+        if isinstance(blocks, UnfoldingBlocks) and (
+            damping == 1 or point.problem.likelihood.canonical
+        ):
             value, definite = _solve_profiled(point, blocks, target, 1 - damping, enough)
         else:
             multiply = partial(product, point, share=1 - damping, expected=expected)
@@ -78,7 +81,7 @@ def product(point: Point, direction: Array, share: float, expected: bool = False
         for own, other in ((0, 1), (1, 0)):
             across = _ridge_across(sides[own], sides[other], steps[other], share)
             image[own][:] += ridge * (gram(sides[other]) @ steps[own] + across)
-    result = predictor.pull(point.params, image)
+    result = predictor.pull(point.params, image) + predictor.stiffness(direction)
     if share:
         result -= share * predictor.curvature(direction, point.factor_score)
     return result

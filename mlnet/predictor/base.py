@@ -103,3 +103,7 @@ class Predictor(ABC):
     def restraint(self, params: Array) -> tuple[float, Array | float]:
         """What that adds to the loss, and to its gradient."""
         return 0.0, 0.0
+
+    def stiffness(self, direction: Array) -> Array | float:
+        """About what it adds to the Hessian, times a direction."""
+        return 0.0

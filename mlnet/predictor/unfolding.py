@@ -129,6 +129,10 @@ class Unfolding(Predictor):
         tied._stiffness = STIFFNESS_PER_PENALTY * penalty * self._noise
         return tied
 
+    def stiffness(self, direction: Array) -> Array | float:
+        loadings, scores = self.unfolded(direction)
+        return self._stiffness and self.join([self._stiffness * loadings, 0 * scores])
+
     def restraint(self, params: Array) -> tuple[float, Array | float]:
         if not self._stiffness:
             return 0.0, 0.0

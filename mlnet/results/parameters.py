@@ -178,8 +178,10 @@ class ParameterResults(FitResults):
 
         Each layer counts towards the basis by its precision. The default rank is ``layer_rank``.
         """
+        if not any(self.rank):
+            raise ValueError("a model with rank=0 has no connection matrices")
         count, live = self.layer_rank if layer_rank is None else layer_rank, self.sample.layers
-        if count not in range(min(len(self.layout.entries), live.sum()) + 1):
+        if count not in range(1, min(len(self.layout.entries), live.sum()) + 1):
             raise ValueError(
                 f"layer_rank={count!r} is impossible for {live.sum()} matrices of "
                 f"{len(self.layout.entries)} free entries"
