@@ -15,6 +15,7 @@ from mlnet._typing import Array
 
 LABEL_POINTS = 7
 MOST_LABELS = 80
+MANY_LAYERS = 100
 
 
 def _axes(ax: Axes | None) -> Axes:
@@ -74,6 +75,10 @@ def _panels(
             own.xaxis, places, list(table.index), round(own.bbox.width / own.figure.dpi * 12)
         )
         own.set_ylabel(ylabel.format("entries" if shared else name))
+        if len(table) > MANY_LAYERS and not shared:
+            # The widest few of many bands would leave no room for the estimates.
+            margin = table.wide.median()
+            own.set_ylim(table.value.min() - margin, table.value.max() + margin)
         if shared:
             own.plot([], color=f"C{number}", label=name)
         if number == (len(tables) - 1 if shared else 0):
@@ -117,7 +122,7 @@ def paths(
             table.value,
             "." if times is None else "-",
             color=color,
-            linewidth=1.2 if len(places) < 100 else 0.6,
+            linewidth=1.2 if len(places) <= MANY_LAYERS else 0.6,
         )
         for date in breaks:
             own.axvline(
@@ -186,7 +191,13 @@ def positions(
         )
         ax.add_collection(ellipses, autolim=False)
     marks = [
-        ax.scatter(*points[codes == code].T, s=14, c=colors[codes == code], zorder=3)
+        ax.scatter(
+            points[codes == code, 0],
+            points[codes == code, 1],
+            s=14,
+            c=colors[codes == code],
+            zorder=3,
+        )
         for code in range(len(levels))
     ]
     if groups is not None:
