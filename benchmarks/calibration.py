@@ -26,6 +26,8 @@ def cell(table, quantity, bands):
     if quantity not in table.index:
         return "", False
     rate, error = table.loc[quantity, ["rate", "mc_error"]]
+    # Draws that all agree still leave the rate uncertain.
+    error = error or 1 / table.draws[quantity]
     low, high = bands.get(quantity, (0.0, 1.0))
     missed = rate + 2 * error < low or rate - 2 * error > high
     text = f"{rate:.2f}" if quantity == "unanswered" else f"{rate:.3f} ({error:.3f})"

@@ -34,6 +34,7 @@ def _trade_demo() -> None:
         family=mlnet.families.Poisson(),
     ).fit()
     _show(results, [(year - 2, year - 1), (year - 1, year)])
+    print(results.break_test(), end="\n\n")
 
 
 def _mice_demo() -> None:

@@ -25,6 +25,7 @@ from mlnet.estimators.rank import Choice, Field, choose_ranks
 from mlnet.estimators.search import Settings
 from mlnet.estimators.separation import Sample, usable_sample
 from mlnet.families import Family
+from mlnet.inference.pair_block import Grouping
 from mlnet.models import options
 from mlnet.optimize.newton import Stopping
 from mlnet.predictor.structure import Structure
@@ -321,37 +322,20 @@ class MultilayerLSM:
                 seed_from(rng),
             )
             sample = self.usable_sample(n_jobs)
-            with self.naming_covariates():
-                choice = (
-                    choose_ranks(sample, self.likelihood, self.form, self.unknown, settings.seed)
-                    if self.unknown
-                    else None
-                )
-            *preferred, last = options.forms_to_try(
-                choice.form if choice else self.form, self.unknown, method
-            )
-
-            def fit_form(form: Form) -> LSMResults:
-                model = self._with_form(form)
-                name = options.choose_method(method, form, self.likelihood)
-                model._check_sample(sample)
+            form = self.form
+            if self.unknown:
                 with self.naming_covariates():
-                    estimate = options.ESTIMATORS[name](
-                        sample, self.likelihood, form, settings, model._start(start_params)
-                    )
-                options.check_covariance_holds(estimate.plan, grouping.corrected)
-                results = LSMResults(model, sample, estimate, name, grouping, choice is not None)
-                options.check_enough_layers(
-                    (results.bias / results.bse).to_numpy(), sample, self.likelihood
-                )
-                return results
-
-            try:
-                results = fit_form(preferred[0] if preferred else last)
-            except Refusal:
-                if not preferred:
-                    raise
-                results = fit_form(last)
+                    form = choose_ranks(
+                        sample, self.likelihood, form, self.unknown, settings.seed
+                    ).form
+            forms = options.forms_to_try(form, self.unknown, method)
+            for form in forms:
+                try:
+                    results = self._fit_form(form, sample, method, settings, grouping, start_params)
+                    break
+                except Refusal:
+                    if form == forms[-1]:
+                        raise
         if note := notes.convergence(results):
             warnings.warn(note, ConvergenceWarning, stacklevel=2)
         if note := notes.unestimated(results):
@@ -390,12 +374,32 @@ class MultilayerLSM:
                 sample, self.likelihood, self.form, self.unknown, seed, complete=complete
             )
 
-    def _with_form(self, form: Form) -> Self:
-        if not self.unknown:
-            return self
-        model = copy(self)
-        model.form, model.unknown = form, []
-        return model
+    def _fit_form(
+        self,
+        form: Form,
+        sample: Sample,
+        method: str | None,
+        settings: Settings,
+        grouping: Grouping,
+        earlier: LSMResults | None,
+    ) -> LSMResults:
+        model = self
+        if self.unknown:
+            model = copy(self)
+            model.form, model.unknown = form, []
+        method = options.choose_method(method, form, self.likelihood)
+        model._check_sample(sample)
+        with self.naming_covariates():
+            estimate = options.ESTIMATORS[method](
+                sample, self.likelihood, form, settings, model._start(earlier)
+            )
+        options.check_covariance_holds(estimate.plan, grouping.corrected)
+        results = LSMResults(model, sample, estimate, method, grouping, bool(self.unknown))
+        # This also computes the covariance, so that whatever it refuses is refused by `fit`.
+        options.check_enough_layers(
+            (results.bias / results.bse).to_numpy(), sample, self.likelihood
+        )
+        return results
 
     def _check_sample(self, sample: Sample) -> None:
         n_nodes = [int(live.sum()) for live in sample.nodes]
