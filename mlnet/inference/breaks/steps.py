@@ -17,7 +17,7 @@ from mlnet.errors import Refusal
 from mlnet.inference.breaks.series import Series, simulated_pvalue, step_design
 
 N_DRAWS = 999
-DRAWS_AT_ONCE = 111
+DRAWS_AT_ONCE = 37
 #: The likelihood ratio by which a date in a 95% interval may fall short of the best (Siegmund).
 DATE_MARGIN = -2 * np.log(1 - np.sqrt(0.95))
 
@@ -78,10 +78,10 @@ class StepModel:
     def step(self, values: Array, date: int) -> tuple[Array, Array]:
         """The estimate of one step, and its covariance."""
         fit, at = self._fit(values), np.searchsorted(self.dates, date)
-        own = fit.left()[0, :, at].argmin(axis=0), np.arange(self._width)
+        own = fit.left()[0, :, :, at].argmin(axis=0), np.arange(self._width)
         information = fit.information[0, own[0], at]
-        size = fit.pulls[0, own[0], at, own[1]] / information
-        variance = fit.left()[0, own[0], at, own[1]] / self.df / information
+        size = fit.pulls[0, *own, at] / information
+        variance = fit.left()[0, *own, at] / self.df / information
         back = np.linalg.inv(fit.directions[0])
         return size @ back, back.T @ (variance[:, None] * back)
 
@@ -142,7 +142,7 @@ class _Fit:
     Attributes
     ----------
     squares : (batch, spectra, q)
-    pulls, information : (batch, spectra, dates, q) and (batch, spectra, dates)
+    pulls, information : (batch, spectra, q, dates) and (batch, spectra, dates)
         The score and the information of a further step at each date.
     """
 
@@ -155,8 +155,8 @@ class _Fit:
         self.directions = root.mT @ np.linalg.eigh(root @ smooth @ root.mT)[1]
         values = (wide @ self.directions).astype(values.dtype)
         self.squares = weights.astype(values.dtype) @ values**2
-        pulls = weighted.reshape(-1, size) @ values.swapaxes(0, 1).reshape(size, -1)
-        self.pulls = np.moveaxis(pulls.reshape(*weighted.shape[:2], batch, width), 2, 0)
+        pulls = values.mT.reshape(-1, size) @ weighted.reshape(-1, size).T
+        self.pulls = pulls.reshape(batch, width, *weighted.shape[:2]).swapaxes(1, 2).copy()
         self.information = np.tile(np.einsum("gdd->gd", gram), (batch, 1, 1))
         self._gram, self._floor = gram, 1e-5 * self.information + np.finfo(values.dtype).tiny
         self._size, self._start = size, np.log(self.squares.min(axis=1)).sum(axis=-1)
@@ -165,13 +165,13 @@ class _Fit:
     def left(self) -> Array:
         """The sums of squares that a further step at each date would leave."""
         explained = np.square(self.pulls)
-        explained /= np.maximum(self.information, self._floor)[..., None]
-        return np.subtract(self.squares[:, :, None], explained, out=explained)
+        explained /= np.maximum(self.information, self._floor)[:, :, None]
+        return np.subtract(self.squares[..., None], explained, out=explained)
 
     def gains(self) -> Array:
         """``(batch, dates)``: the likelihood ratio of the steps so far and one more."""
         least = np.log(self.left().min(axis=1).clip(1e-30))
-        return self._size * (self._start[:, None] - least.sum(axis=-1))
+        return self._size * (self._start[:, None] - least.sum(axis=1))
 
     def add(self, picks: Array) -> None:
         """Fit a step at one date for each series."""
@@ -181,9 +181,9 @@ class _Fit:
         for earlier in self._taken:
             overlap = overlap - earlier * earlier[each, :, picks, None]
         self._taken.append(overlap / root)
-        explained = self.pulls[each, :, picks] / root
+        explained = self.pulls[each, :, :, picks] / root
         self.squares -= explained**2
-        self.pulls -= self._taken[-1][..., None] * explained[:, :, None]
+        self.pulls -= self._taken[-1][:, :, None] * explained[..., None]
         self.information -= self._taken[-1] ** 2
 
     def greedy(self, dates: Array, most: int, min_size: int) -> tuple[Array, Array]:
