@@ -82,6 +82,23 @@ def test_three_way_gravity_matches_pyfixest(real_table):
     assert_allclose(results.bse * np.sqrt(n_pairs / (n_pairs - 1)), 0.0712, atol=5e-5)
 
 
+def test_three_way_errors_match_refits_without_each_pair(real_table):
+    table = real_table("agtpa_gravity").query("layer % 4 == 2 and sender != receiver")
+    pair = np.minimum(table.sender, table.receiver) + np.maximum(table.sender, table.receiver)
+
+    def fit(value):
+        data = table.assign(value=value)
+        return MultilayerLSM.from_formula(
+            "value ~ rta", data, **KEYS, rank=0, family=Poisson(), pair_effects=True
+        ).fit(bias_correction=False)
+
+    results = fit(table.value)
+    # The heaviest pairs carry nearly all of the jackknife's variance.
+    heaviest = table.value.groupby(pair).sum().nlargest(40).index
+    shifts = [fit(table.value.mask(pair == each)).params - results.params for each in heaviest]
+    assert_allclose(results.bse, np.linalg.norm(shifts), rtol=0.1)
+
+
 def test_weekends_differ_from_weekdays(real_table):
     table = real_table("bikeshare_sf_daily")
     results = MultilayerLSM.from_formula("value ~ 1", table, **KEYS, rank=2, family=Poisson()).fit()
