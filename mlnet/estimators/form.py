@@ -38,6 +38,11 @@ class Form(NamedTuple):
         """Whether there are degree effects to take the means of the positions."""
         return self.degree_rank != (0, 0)
 
+    @property
+    def widths(self) -> Array:
+        """How many parameters a sender, and a receiver, has for all layers together."""
+        return np.add(self.rank, self.degree_rank or 0)
+
     def problem(
         self, sample: Sample, likelihood: Likelihood, start: Structure
     ) -> tuple[Problem, Array]:
@@ -76,7 +81,7 @@ class Form(NamedTuple):
 
     def is_identified(self, sample: Sample) -> bool:
         """Whether every layer and node in use has more cells than parameters of its own."""
-        free, widths = self.degree_rank is None, np.add(self.rank, self.degree_rank or 0)
+        free, widths = self.degree_rank is None, self.widths
         rows, columns = (side.sum(axis=1) for side in sample.live)
         spare = sample.counts.rows.sum(axis=1) - (rows + columns - 1 if free else sum(widths) + 1)
         by_layer = (spare > np.prod(self.rank)) & (rows > widths[0]) & (columns > widths[1])

@@ -86,7 +86,7 @@ def fit_fusion(
         )
     # The errors of the loadings already allow for the leverage of independent cells.
     if plan.pairs_persist(diagnostics) and plan.corrects_whole_pairs(
-        diagnostics, plan.pair_leverage(np.add(rank, degree_rank), source)
+        diagnostics, plan.pair_leverage(form.widths, source)
     ):
         scores = blockwise_jackknife_scores(
             influence.surface, loading_regressors(modes), influence.leverage, share=0.5

@@ -31,7 +31,7 @@ def check_dense_enough(sample: Sample, likelihood: Likelihood, form: Form) -> No
 
     ends = [end for end, limit in enumerate(likelihood.limits) if np.isfinite(limit).any()]
     off_limit = margins(sample.source, informative, [unit_probe(sample.source)] * len(ends))[0]
-    widths = np.add(form.rank, form.degree_rank or 0) + form.centred
+    widths = form.widths + form.centred
     # The columns of the senders' unfolding are the receivers in each layer, and the reverse.
     for side, role in ((1, "receiver"), (0, "sender")):
         width = widths[1 - side]

@@ -66,7 +66,7 @@ def fit_published(
 ) -> Estimate:
     """Choose columns of the two unfoldings' factors, and fuse them by (11)."""
     assert form.degree_rank is not None
-    widths = np.add(form.rank, form.degree_rank)[::-1] + form.centred
+    widths = form.widths[::-1] + form.centred
     for counts, width in zip(sample.counts, widths, strict=True):
         if (fewest := counts[counts > 0].min()) <= width:
             raise Refusal(

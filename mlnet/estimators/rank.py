@@ -253,7 +253,7 @@ class _Study:
         return bool(smaller.trial.held_out - larger.trial.held_out > needed * error)
 
     def _allows(self, form: Form) -> bool:
-        kept, widths = self._kept, np.add(form.rank, form.degree_rank or 0)
+        kept, widths = self._kept, form.widths
         n_layers = kept.layers.sum()
         return bool(
             all(widths <= [live.sum() - 2 for live in kept.nodes])

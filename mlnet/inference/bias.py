@@ -18,6 +18,7 @@ import numpy as np
 from mlnet._typing import Array
 from mlnet.engine.source import Cells
 from mlnet.engine.sweep import Sides, Terms, layer_sums, margins
+from mlnet.engine.tiles import mirrored
 from mlnet.inference.arrow import Arrow
 from mlnet.inference.diagnostics import MOST_VARIANCE
 from mlnet.inference.leverage import leverage
@@ -52,7 +53,7 @@ def pair_draws(order: Sides, seed: Sequence[int], count: int) -> Array:
     """
     draws = np.random.default_rng(seed).integers(0, count, tuple(map(len, order)), dtype=np.int8)
     if order.rows is order.columns:
-        draws = np.where(np.tri(len(draws), dtype=bool), draws, draws.T)
+        draws = mirrored(draws)
     return draws[np.ix_(*order)]
 
 

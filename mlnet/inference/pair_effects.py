@@ -31,7 +31,9 @@ def held_fixed(point: Point, coef_directions: Sequence[Array]) -> Point:
         (1, *source.shape[1:]),
         point.layer_weights.ravel(),
     )
-    at = predictor.structure(point.params).with_mean_matrix_in_pairs(weights)
+    fitted = predictor.structure(point.params)
+    mean = np.tensordot(weights / weights.sum(), fitted.connection, 1)
+    at = fitted.with_mean_matrix_in_pairs(weights)
     moves = np.zeros((count, len(at.coef)))
     for move, direction in zip(moves, coef_directions, strict=True):
         # The pair effects follow a coefficient, and so do the positions that the matrices multiply.
@@ -40,9 +42,6 @@ def held_fixed(point: Point, coef_directions: Sequence[Array]) -> Point:
             at._replace(connection=step.connection, coef=step.coef)
             .with_mean_matrix_in_pairs(weights)
             .coef
-        )
-        mean = np.tensordot(
-            weights / weights.sum(), predictor.structure(point.params).connection, 1
         )
         move[count:] += (
             step.sender.T @ mean @ at.receiver + at.sender.T @ mean @ step.receiver
