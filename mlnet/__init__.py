@@ -1,6 +1,6 @@
 """Inference for multilayer networks, in the manner of statsmodels."""
 
-from mlnet import datasets, families
+from mlnet import blockmodels, datasets, families
 from mlnet.data.cow import read_cow
 from mlnet.datasets.simulation import simulate
 from mlnet.errors import Refusal
@@ -18,6 +18,7 @@ __all__ = [
     "Mode3LSM",
     "MultilayerLSM",
     "Refusal",
+    "blockmodels",
     "break_test_by_rank",
     "datasets",
     "families",

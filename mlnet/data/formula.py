@@ -8,7 +8,6 @@ import patsy
 from pandas.api import types
 
 from mlnet._typing import Array
-from mlnet.data.labels import near_matches
 
 
 class Design(NamedTuple):
@@ -21,15 +20,6 @@ class Design(NamedTuple):
     response: Array
     covariates: dict[str, Array]
     learnt: bool
-
-
-def column(data: pd.DataFrame, name: Any, argument: str) -> pd.Series:
-    """The column that an argument names."""
-    if not types.is_hashable(name) or name not in data.columns:
-        raise ValueError(
-            f"{argument}={name!r} is not a column of the table; {near_matches(name, data.columns)}"
-        )
-    return data[name]
 
 
 def evaluate(

@@ -9,7 +9,8 @@ import pandas as pd
 import patsy
 
 from mlnet._typing import Array
-from mlnet.data.formula import column, evaluate
+from mlnet.data.columns import as_frame, column
+from mlnet.data.formula import evaluate
 from mlnet.data.network import layer_likelihood
 from mlnet.data.table import Placement
 
@@ -45,10 +46,7 @@ def model_arguments(
     scope: patsy.EvalEnvironment,
 ) -> tuple[dict[str, Any], Origin, Array]:
     """The ``given`` keywords of the constructor, with what the table adds; and each row's cell."""
-    if not isinstance(data, pd.DataFrame):
-        raise TypeError(f"data must be a pandas DataFrame; got {type(data).__name__}")
-    if data.empty:
-        raise ValueError("the table has no rows")
+    data = as_frame(data)
     design, bipartite = evaluate(formula, data, scope), bool(given.get("bipartite"))
     shifts = {
         name: _per_row(data, given[name], name)

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from mlnet._typing import Array
 _ISO_DATE = r"\d{4}-\d{2}(-\d{2}([T ]\d{2}(:\d{2}(:\d{2}(\.\d+)?)?)?)?)?|\d{4}-?(Q[1-4]|W\d{2})"
 
 
-def checked_labels(labels: Any, count: int | None, argument: str) -> pd.Index:
+def checked_labels(labels: Any, count: int | None, argument: str, data: str = "endog") -> pd.Index:
     """An index of distinct labels; ``0..count-1`` if there are none."""
     if labels is None:
         return pd.RangeIndex(count)
@@ -21,7 +22,7 @@ def checked_labels(labels: Any, count: int | None, argument: str) -> pd.Index:
         raise TypeError(f"{argument} must be a sequence of labels; got {labels!r}")
     index = pd.Index(labels if hasattr(labels, "dtype") else list(labels), tupleize_cols=False)
     if count is not None and len(index) != count:
-        raise ValueError(f"{argument} has {len(index)} labels, but endog has {count} {argument}")
+        raise ValueError(f"{argument} has {len(index)} labels, but {data} has {count} {argument}")
     if index.hasnans:
         raise ValueError(f"{argument} has a missing label")
     text = pd.Index(as_text(index))
@@ -82,8 +83,37 @@ def in_natural_order(labels: pd.Index) -> pd.Index:
 
 def near_matches(word: object, known: Iterable[object]) -> str:
     """The end of an error message that lists what may have been meant."""
-    names = [str(name) for name in known]
+    names = [str(name) for name in islice(known, 20_000)]
     matches = difflib.get_close_matches(str(word), names, n=4, cutoff=0.5)
     if matches:
         return f"did you mean {', '.join(matches)}?"
     return f"the choices are {', '.join(names[:6])}{', ...' * (len(names) > 6)}"
+
+
+def label_number(labels: pd.Index, label: Any, kind: str) -> int:
+    """The position of a node or a layer, from its label or the label's text."""
+    found = labels.get_loc(label) if types.is_hashable(label) and label in labels else None
+    if isinstance(found, int | np.integer):
+        return int(found)
+    names = as_text(labels)
+    if str(label) not in names:
+        raise ValueError(f"unknown {kind} {label!r}; {near_matches(label, names)}")
+    return names.index(str(label))
+
+
+def listed(labels: pd.Index, marked: Array, most: int = 10) -> str:
+    """The marked labels, for a message."""
+    names = as_text(labels[marked])
+    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
+
+
+def by_label(values: Any, labels: pd.Index, argument: str, kind: str) -> pd.Series:
+    """One entry for each node or layer, from a Series or a dict, or from a sequence in order."""
+    if isinstance(values, pd.Series | dict):
+        values = pd.Series(values).reindex(labels)
+    elif not types.is_list_like(values) or len(values := list(values)) != len(labels):
+        raise ValueError(f"{argument} needs one entry for each of the {len(labels)} {kind}s")
+    values = pd.Series(values, labels)
+    if values.isna().any():
+        raise ValueError(f"{argument} has no entry for {kind} {labels[values.isna()][0]!r}")
+    return values

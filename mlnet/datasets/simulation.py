@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from mlnet._typing import Array
+from mlnet.arguments import whole_number
 from mlnet.datasets.truth import Noise, Simulation, Truth
 from mlnet.engine.sweep import Sides
 from mlnet.engine.tiles import mirrored
@@ -12,7 +13,7 @@ from mlnet.estimators.form import Form
 from mlnet.families import Family, Gaussian, Likelihood, likelihood_for
 from mlnet.families.binomial import Logit, Probit
 from mlnet.inference.normalize import normalize
-from mlnet.models.options import check_ranks, rank_pair, whole_number
+from mlnet.models.options import check_ranks, rank_pair
 from mlnet.predictor.effects import share_levels
 from mlnet.predictor.structure import Structure
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from mlnet.arguments import is_auto, whole_number
 from mlnet.models import options
 from mlnet.models.multilayer import MultilayerLSM
 
@@ -49,8 +50,8 @@ class Mode3LSM(MultilayerLSM):
         **keywords: Any,
     ) -> None:
         super().__init__(endog, exog, **keywords)
-        if layer_rank is not None and not options.is_auto(layer_rank, "layer_rank"):
-            self.layer_rank = options.whole_number(layer_rank, "layer_rank", 1)
+        if layer_rank is not None and not is_auto(layer_rank, "layer_rank"):
+            self.layer_rank = whole_number(layer_rank, "layer_rank", 1)
             if "rank" not in self.unknown:
                 options.check_layer_rank(
                     self.layer_rank, len(self.layout.entries), len(self.layers)

@@ -14,6 +14,7 @@ import patsy
 from statsmodels.tools.sm_exceptions import ConvergenceWarning, ValueWarning
 
 from mlnet._typing import Array
+from mlnet.arguments import flag, is_auto, not_negative, one_of, whole_number
 from mlnet.data.frame import Origin, model_arguments
 from mlnet.data.network import Network, build_network
 from mlnet.data.scenario import cluster_codes
@@ -111,32 +112,32 @@ class MultilayerLSM:
     ) -> None:
         #: The ranks that ``fit`` will choose. ``form`` holds zero or free effects in their place.
         self.unknown: list[Field] = []
-        if options.is_auto(rank, "rank"):
+        if is_auto(rank, "rank"):
             self.unknown.append("rank")
             rank = 0
-        if options.is_auto(degree_rank, "degree_rank") or (self._mode3 and degree_rank is None):
+        if is_auto(degree_rank, "degree_rank") or (self._mode3 and degree_rank is None):
             self.unknown.append("degree_rank")
             degree_rank = None
         form = Form(
             options.rank_pair(rank, "rank"),
             None if degree_rank is None else options.rank_pair(degree_rank, "degree_rank"),
-            options.flag(common_connection, "common_connection"),
+            flag(common_connection, "common_connection"),
             self._mode3,
         )
         network = build_network(
             endog,
             exog,
             family,
-            directed=options.flag(directed, "directed", optional=True),
-            pair_effects=options.flag(pair_effects, "pair_effects"),
-            bipartite=options.flag(bipartite, "bipartite"),
-            self_loops=options.flag(self_loops, "self_loops"),
+            directed=flag(directed, "directed", optional=True),
+            pair_effects=flag(pair_effects, "pair_effects"),
+            bipartite=flag(bipartite, "bipartite"),
+            self_loops=flag(self_loops, "self_loops"),
             offset=offset,
             exposure=exposure,
             trials=trials,
             nodes=nodes,
             layers=layers,
-            ordered=options.flag(ordered, "ordered", optional=True),
+            ordered=flag(ordered, "ordered", optional=True),
         )
         options.check_structure(form, self.unknown, network.source)
         self._adopt(network, form)
@@ -234,9 +235,9 @@ class MultilayerLSM:
         """
         keywords = [*inspect.signature(MultilayerLSM).parameters][2:] + ["layer_rank"] * cls._mode3
         for key in kwargs:
-            options.one_of(key, keywords, "keyword")
-        options.one_of(absent, (None, "zero", "missing"), "absent")
-        options.one_of(duplicates, ("raise", "sum"), "duplicates")
+            one_of(key, keywords, "keyword")
+        one_of(absent, (None, "zero", "missing"), "absent")
+        one_of(duplicates, ("raise", "sum"), "duplicates")
         keys, scope = (
             {"sender": sender, "receiver": receiver, "layer": layer},
             patsy.EvalEnvironment.capture(1),
@@ -307,18 +308,18 @@ class MultilayerLSM:
         grouping, groups = options.choose_covariance(cov_type, cov_kwds, method)
         if groups is not None:
             grouping = grouping._replace(groups=cluster_codes(self, groups))
-        tol = options.not_negative(tol, "tol")
+        tol = not_negative(tol, "tol")
         with serial_blas(), tqdm(desc="Newton steps", disable=not disp) as progress:
             stopping = Stopping(
-                options.whole_number(maxiter, "maxiter", 0),
+                whole_number(maxiter, "maxiter", 0),
                 options.default_tolerance(self.network.source, method) if tol is None else tol,
                 progress.update,
             )
             settings = Settings(
                 stopping,
-                options.not_negative(penalty, "penalty"),
-                None if n_starts is None else options.whole_number(n_starts, "n_starts", 1),
-                options.flag(bias_correction, "bias_correction"),
+                not_negative(penalty, "penalty"),
+                None if n_starts is None else whole_number(n_starts, "n_starts", 1),
+                flag(bias_correction, "bias_correction"),
                 seed_from(rng),
             )
             sample = self.usable_sample(n_jobs)

@@ -1,13 +1,12 @@
 """Which options go together, and which estimator they call for."""
 
 from collections.abc import Collection, Sequence
-from numbers import Integral, Real
 from typing import Any, get_args
 
 import numpy as np
 
 from mlnet._typing import Array
-from mlnet.data.labels import near_matches
+from mlnet.arguments import flag, one_of, whole_number
 from mlnet.engine.source import Source
 from mlnet.engine.sweep import available_cores
 from mlnet.errors import Refusal
@@ -34,51 +33,12 @@ LARGE = 1_000_000
 MOST_BIAS_LEFT = 0.5
 
 
-def one_of(value: Any, choices: Collection[Any], argument: str) -> Any:
-    """The value, if it is among the choices."""
-    if not any(
-        value is choice or (isinstance(value, str) and value == choice) for choice in choices
-    ):
-        raise ValueError(f"unknown {argument} {value!r}; {near_matches(value, choices)}")
-    return value
-
-
-def flag(value: Any, argument: str, optional: bool = False) -> Any:
-    """A truth value, or ``None`` if that is allowed."""
-    if value is None and optional:
-        return None
-    if not isinstance(value, bool | np.bool_):
-        raise TypeError(f"{argument} must be True or False{' or None' * optional}; got {value!r}")
-    return bool(value)
-
-
-def whole_number(value: Any, argument: str, least: int) -> int:
-    """An integer of at least the given size."""
-    if isinstance(value, bool) or not isinstance(value, Integral):
-        raise TypeError(f"{argument} must be an integer; got {value!r}")
-    if int(value) < least:
-        raise ValueError(f"{argument} must be at least {least}; got {value}")
-    return int(value)
-
-
-def not_negative(value: Any, argument: str) -> float | None:
-    """A finite number that is zero or more, or ``None``."""
-    if value is not None and not (isinstance(value, Real) and 0 <= float(value) < np.inf):
-        raise ValueError(f"{argument} must be a number that is not negative; got {value!r}")
-    return None if value is None else float(value)
-
-
 def rank_pair(value: Any, argument: str, least: int = 0) -> Ranks:
     """``(sender, receiver)`` from one integer or two."""
     pair = tuple(value) if isinstance(value, tuple | list) else (value, value)
     if len(pair) != 2:
         raise ValueError(f"{argument} must be an integer or a pair of them; got {value!r}")
     return whole_number(pair[0], argument, least), whole_number(pair[1], argument, least)
-
-
-def is_auto(value: Any, argument: str) -> bool:
-    """Whether a rank is left to the data."""
-    return isinstance(value, str) and bool(one_of(value, ["auto"], argument))
 
 
 def check_ranks(form: Form, n_layers: int, n_nodes: Sequence[int], symmetric: bool) -> None:

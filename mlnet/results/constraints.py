@@ -10,6 +10,7 @@ from scipy.linalg import qr
 
 from mlnet._typing import Array
 from mlnet.data.labels import near_matches
+from mlnet.errors import Refusal
 from mlnet.results.names import Layout
 
 # Known names are replaced by these, so that no character of a label is read as syntax.
@@ -51,16 +52,17 @@ def parse(constraint: Any, layout: Layout, tested: Array) -> Restriction:
 
 
 def _from_text(text: str, layout: Layout, tested: Array) -> Restriction:
-    if layout.common and "L[" in text:
+    opening = f"{layout.symbol}["
+    if layout.common and opening in text:
         raise ValueError(
             "with common_connection=True all layers have one matrix; fit without it to compare them"
         )
     known: dict[str, Array] = {}
     if len(layout.entries):
         known |= {
-            f"L[{layer}]": layout.of_layer(t)[tested]
+            f"{opening}{layer}]": layout.of_layer(t)[tested]
             for t, layer in enumerate(layout.layers)
-            if f"L[{layer}]" in text
+            if f"{opening}{layer}]" in text
         }
     n_matrices = len(known)
     known |= {name: np.array([i]) for i, name in enumerate(layout.names) if name in text}
@@ -69,8 +71,8 @@ def _from_text(text: str, layout: Layout, tested: Array) -> Restriction:
     marked = re.sub(rf"(?<![\w.])({pattern})(?!\w)", lambda m: f"\0{numbers[m[0]]}\0", text)
     if unknown := _UNKNOWN.search(marked):
         choices = list(layout.names)
-        if unknown[0].startswith("L[") and len(layout.entries):
-            choices = [f"L[{layer}]" for layer in layout.layers]
+        if unknown[0].startswith(opening) and len(layout.entries):
+            choices = [f"{opening}{layer}]" for layer in layout.layers]
         raise ValueError(f"unknown name {unknown[0]}; {near_matches(unknown[0], choices)}")
 
     positions = list(known.values())
@@ -128,3 +130,20 @@ def independent_rows(restriction: Restriction) -> Restriction:
         if not np.allclose(matrix @ solution, values):
             raise ValueError(f"the restrictions {restriction.text!r} contradict each other")
     return restriction._replace(matrix=matrix[kept], values=values[kept])
+
+
+def require_testable(restriction: Restriction, layout: Layout, testable: Array) -> None:
+    """Refuse a restriction on a parameter that is not marked."""
+    for column in restriction.columns[~testable[restriction.columns]]:
+        raise Refusal(
+            f"{layout.names[column]} belongs to a dimension that does not stand clear of the "
+            "noise, so no test of it is valid; test whole matrices, or lower the rank"
+        )
+
+
+def too_few_directions(count: int, rank: int) -> str:
+    """Why restrictions whose covariance is singular are refused."""
+    return (
+        f"the {count} restrictions cannot be tested jointly: the data hold only {rank} "
+        "independent directions for them; test fewer at once"
+    )

@@ -8,15 +8,17 @@ import numpy as np
 import pandas as pd
 
 from mlnet._typing import Array
-from mlnet.data.labels import as_text, near_matches
+from mlnet.arguments import checked_alpha
+from mlnet.data.labels import as_text, by_label, near_matches
 from mlnet.engine.sweep import serial_blas
 from mlnet.errors import Refusal
 from mlnet.estimators.scree import Scree, scree
 from mlnet.results import notes
 from mlnet.results.layers.results import LayerResults
 from mlnet.results.names import scree_table
-from mlnet.results.parameters import checked_alpha, critical_value
-from mlnet.results.positions import PositionResults, side_number
+from mlnet.results.parameters import critical_value
+from mlnet.results.positions import PositionResults
+from mlnet.results.regions import chosen_dimensions, side_number
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -105,18 +107,9 @@ class FigureResults(LayerResults, PositionResults):
         from mlnet.report import plots
 
         number = side_number(side)
-        positions, available = getattr(self, f"{side}_positions"), range(1, self.rank[number] + 1)
-        if len(set(dimensions)) != 2 or not set(dimensions) <= set(available):
-            raise ValueError(f"dimensions must be two of {list(available)}; got {dimensions}")
-        if groups is not None:
-            by_label = isinstance(groups, pd.Series | dict)
-            groups = (
-                pd.Series(groups).reindex(positions.index)
-                if by_label
-                else pd.Series(list(groups), positions.index)
-            )
-            if groups.isna().any():
-                raise ValueError(f"groups has no entry for node {groups.index[groups.isna()][0]!r}")
+        positions = getattr(self, f"{side}_positions")
+        chosen_dimensions(dimensions, positions.columns, plane=True)
+        groups = None if groups is None else by_label(groups, positions.index, "groups", "node")
         live, chosen = self.sample.nodes[number], np.subtract(dimensions, 1)
         shapes = None
         if alpha is not None:

@@ -1,5 +1,7 @@
 """The result of a test."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from statsmodels.stats.contrast import ContrastResults
 
@@ -39,6 +41,24 @@ class WaldTest(ContrastResults):
         figures = f"statistic = {self.statistic:.2f}, df = {self.df}, {format_pvalue(self.pvalue)}"
         reference = f"F, {self.df_denom:.0f} denominator df" if self.distribution == "F" else "chi2"
         return f"Wald test of H0: {self.null}\n{figures} ({reference})\n{self.note}".rstrip()
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+
+@dataclass(frozen=True)
+class GraphTest:
+    """A test that is not Wald's. ``reference`` says where its p-value comes from."""
+
+    statistic: float
+    pvalue: float
+    null: str
+    reference: str
+
+    def summary(self) -> str:
+        """The null, the statistic and the p-value."""
+        figures = f"statistic = {self.statistic:.2f}, {format_pvalue(self.pvalue)}"
+        return f"Test of H0: {self.null}\n{figures} ({self.reference})"
 
     def __repr__(self) -> str:
         return self.summary()

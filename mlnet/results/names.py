@@ -27,6 +27,9 @@ class Layout:
         The labels of the matrices: those of the layers, or one empty label if ``common``.
     """
 
+    #: The letter of the matrices, and the number of their first row.
+    symbol, first = "L", 1
+
     def __init__(
         self,
         covariates: Sequence[str],
@@ -48,7 +51,8 @@ class Layout:
     @property
     def stems(self) -> list[str]:
         """The names of the entries, without a layer."""
-        return [f"L{a + 1}_{b + 1}" for a, b in (divmod(e, self.rank[1]) for e in self.entries)]
+        cells = (divmod(entry, self.rank[1]) for entry in self.entries)
+        return [f"{self.symbol}{a + self.first}_{b + self.first}" for a, b in cells]
 
     @cached_property
     def names(self) -> pd.Index:

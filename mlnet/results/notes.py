@@ -3,10 +3,8 @@
 from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
-from mlnet._typing import Array
-from mlnet.data.labels import as_text
+from mlnet.data.labels import listed
 from mlnet.results.hypothesis import format_pvalue
 
 if TYPE_CHECKING:
@@ -37,12 +35,12 @@ def unestimated(results: "Results") -> str:
         return ""
     roles = ("sender position", "receiver position") if model.directed else ("position",)
     parts = [
-        f"the {role} of {_listed(nodes, ~live)}"
+        f"the {role} of {listed(nodes, ~live)}"
         for role, nodes, live in zip(roles, model.network.nodes, sample.nodes, strict=False)
         if not live.all()
     ]
     if not (sample.layers.all() or model.form.common):
-        parts.append(f"the matrix of layer {_listed(model.layers, ~sample.layers)}")
+        parts.append(f"the matrix of layer {listed(model.layers, ~sample.layers)}")
     return f"NaN for lack of usable cells: {'; '.join(parts)}." if parts else ""
 
 
@@ -163,8 +161,3 @@ def starts(results: "Results") -> str:
         f"The starts disagree: {len(shortfalls) - len(lower)} of {len(shortfalls)} reached this "
         f"maximum, and the next best is {lower.min():,.1f} lower in log-likelihood over dispersion."
     )
-
-
-def _listed(labels: pd.Index, marked: Array, most: int = 10) -> str:
-    names = as_text(labels[marked])
-    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)

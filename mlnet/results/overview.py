@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from mlnet.report.summary import Summary, Table
+from mlnet.report.tables import MOST_ROWS, estimates_table, header_table, number
 from mlnet.results import notes
 from mlnet.results.changes import Change
 
 if TYPE_CHECKING:
     from mlnet.results.lsm import LSMResults
 
-MOST_ROWS = 20
 MOST_CHANGES = 3
 
 
@@ -29,7 +29,7 @@ def summarize(results: "LSMResults", alpha: float) -> Summary:
     entries = np.concatenate([layout.of_layer(layer) for layer in layers.tolist()])
     shown = np.concatenate([covariates[:MOST_ROWS], entries[:MOST_ROWS]])
     if len(shown):
-        tables.append(_estimates(results, shown, alpha))
+        tables.append(estimates_table(results, shown, alpha))
     if len(shown) < len(layout.names):
         remarks.append(f"{len(shown)} of {len(layout.names):,} parameters are shown; see params.")
 
@@ -106,38 +106,11 @@ def _header(results: "LSMResults") -> Table:
         if np.ptp(scales)
         else f"{scales.max():.5g}",
     }
-    rows = [[f"{a}:", left[a], f"{b}:", right[b]] for a, b in zip(left, right, strict=True)]
-    return Table(rows, title="Multilayer Latent Space Model Results", align="lrlr")
+    return header_table(left, right, "Multilayer Latent Space Model Results")
 
 
 def _ranks(pair: tuple[int, int]) -> str:
     return str(pair[0] if pair[0] == pair[1] else pair)
-
-
-def _estimates(results: "LSMResults", shown: np.ndarray, alpha: float) -> Table:
-    interval = results.conf_int(alpha)
-    rows = [
-        [
-            results.layout.names[row],
-            _number(results.params.iloc[row], 4),
-            _number(results.bse.iloc[row], 4),
-            _number(results.tvalues.iloc[row], 3),
-            f"{results.pvalues.iloc[row]:.3f}".replace("nan", ""),
-            *(_number(limit, 3) for limit in interval.iloc[row]),
-        ]
-        for row in shown
-    ]
-    letter = "t" if results.use_t else "z"
-    header = [
-        "",
-        "coef",
-        "std err",
-        letter,
-        f"P>|{letter}|",
-        f"[{alpha / 2:g}",
-        f"{1 - alpha / 2:g}]",
-    ]
-    return Table(rows, header)
 
 
 def _changes(results: "LSMResults", changes: list[Change], n_pairs: int) -> Table:
@@ -147,7 +120,7 @@ def _changes(results: "LSMResults", changes: list[Change], n_pairs: int) -> Tabl
         [
             f"{labels[first]} {link} {labels[second]}",
             f"{size:.3g}" if results.model.pair_effects else f"{size:.1%}",
-            _number(statistic, 2),
+            number(statistic, 2),
             str(df),
             f"{pvalue:.3f}",
             f"{min(1.0, n_pairs * pvalue):.3f}",
@@ -155,7 +128,3 @@ def _changes(results: "LSMResults", changes: list[Change], n_pairs: int) -> Tabl
         for first, second, statistic, df, pvalue, size in changes
     ]
     return Table(rows, ["Largest changes", "size", "Wald", "df", "P", "adj. P"])
-
-
-def _number(value: float, digits: int) -> str:
-    return f"{value:.{digits}f}" if value == 0 or 1e-3 <= abs(value) < 1e6 else f"{value:.2e}"

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import sparse, special
 
 from mlnet._typing import Array
+from mlnet.arguments import checked_alpha
 from mlnet.engine.sweep import Sides
 from mlnet.estimators.separation import Sample
 from mlnet.inference.blockwise_covariance import BlockwiseCovariance
@@ -137,11 +138,7 @@ class ParameterResults(FitResults):
 
     def cov_params(self) -> pd.DataFrame:
         """The covariance of ``params``. No other method forms this whole matrix."""
-        if (size := len(self.params)) > MOST_COV_PARAMS:
-            raise ValueError(
-                f"the covariance of {size:,} parameters would take {8 * size**2 / 1e9:.1f} GB, and "
-                f"the limit is {MOST_COV_PARAMS:,} parameters; use bse, t_test or wald_test"
-            )
+        check_cov_size(size := len(self.params))
         everything = self.layout.contrasts(np.arange(size), sparse.eye_array(size, format="csr"))
         matrix = self.covariance.of_contrasts(everything)
         unestimated = self.params.isna().to_numpy()
@@ -205,13 +202,15 @@ class ParameterResults(FitResults):
         )
 
 
-def checked_alpha(alpha: float) -> float:
-    """A level of significance."""
-    if not 0 < alpha < 1:
-        raise ValueError(f"alpha must lie between 0 and 1; got {alpha}")
-    return alpha
-
-
 def critical_value(alpha: float, df: Any) -> Any:
     """That of a two-sided t-test."""
     return -special.stdtrit(df, checked_alpha(alpha) / 2)
+
+
+def check_cov_size(size: int) -> None:
+    """Refuse to form the covariance of too many parameters."""
+    if size > MOST_COV_PARAMS:
+        raise ValueError(
+            f"the covariance of {size:,} parameters would take {8 * size**2 / 1e9:.1f} GB, and the "
+            f"limit is {MOST_COV_PARAMS:,} parameters; use bse, t_test or wald_test"
+        )

@@ -1,46 +1,21 @@
 """The positions of the nodes, their confidence regions, and tests between them."""
 
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from mlnet._typing import Array
-from mlnet.data.labels import as_text, near_matches
+from mlnet.arguments import checked_alpha
+from mlnet.data.labels import label_number
 from mlnet.errors import Refusal
 from mlnet.inference.wald import wald_radius
 from mlnet.results import notes
 from mlnet.results.hypothesis import WaldTest
 from mlnet.results.names import dimensions
-from mlnet.results.parameters import ParameterResults, checked_alpha, critical_value
-
-SIDES = ("sender", "receiver")
-
-
-class Region(NamedTuple):
-    """The ellipsoid of the points ``x`` with ``(x - center)' cov^-1 (x - center) <= radius^2``."""
-
-    center: pd.Series
-    cov: pd.DataFrame
-    radius: float
-
-    def contains(self, point: Any) -> bool:
-        """Whether a point lies in the region."""
-        if np.shape(point) != self.center.shape:
-            raise ValueError(f"the point must have {len(self.center)} coordinates; got {point!r}")
-        gap = np.asarray(point, dtype=float) - self.center.to_numpy()
-        return bool(gap @ np.linalg.solve(self.cov, gap) <= self.radius**2)
-
-    def boundary(self, points: int = 100) -> Array:
-        """``(points, 2)``: the outline of a region in two dimensions."""
-        if len(self.center) != 2:
-            raise ValueError(
-                "only a region in two dimensions has an outline; pass dimensions=(1, 2)"
-            )
-        angles = np.linspace(0, 2 * np.pi, points)
-        circle = self.radius * np.column_stack([np.cos(angles), np.sin(angles)])
-        return self.center.to_numpy() + circle @ np.linalg.cholesky(self.cov).T
+from mlnet.results.parameters import ParameterResults, critical_value
+from mlnet.results.regions import SIDES, Region, chosen_dimensions, side_number
 
 
 class PositionResults(ParameterResults):
@@ -92,9 +67,7 @@ class PositionResults(ParameterResults):
         """
         number, cov = side_number(side), self.position_cov(node, side)
         index = self._estimated_node(node, number)
-        chosen = list(cov.index if dimensions is None else dimensions)
-        if not chosen or len(set(chosen)) < len(chosen) or not set(chosen) <= set(cov.index):
-            raise ValueError(f"dimensions must be some of {list(cov.index)}; got {chosen}")
+        chosen = chosen_dimensions(dimensions, cov.index)
         radius = self._region_radius(number, index, np.subtract(chosen, 1), alpha)
         center = getattr(self, f"{side}_positions").iloc[index]
         return Region(center[chosen], cov.loc[chosen, chosen], radius)
@@ -141,19 +114,9 @@ class PositionResults(ParameterResults):
         return float(max(1 / np.mean(1 / pooled.df[0, coordinates]), len(coordinates) + 1))
 
     def _node_number(self, node: Any, side: int) -> int:
-        nodes = self.model.network.nodes[side]
-        if node not in nodes:
-            raise ValueError(f"unknown node {node!r}; {near_matches(node, as_text(nodes))}")
-        return int(nodes.get_loc(node))
+        return label_number(self.model.network.nodes[side], node, "node")
 
     def _estimated_node(self, node: Any, side: int) -> int:
         if not self.sample.nodes[side][index := self._node_number(node, side)]:
             raise Refusal(f"node {node!r} has no usable cell as a {SIDES[side]}, so no position")
         return index
-
-
-def side_number(side: str) -> int:
-    """0 for the senders and 1 for the receivers."""
-    if side not in SIDES:
-        raise ValueError(f"unknown side {side!r}; {near_matches(side, SIDES)}")
-    return SIDES.index(side)

@@ -41,10 +41,7 @@ class RestrictionResults(ParameterResults):
             self.covariance,
         )
         if wald.rank < count:
-            raise Refusal(
-                f"the {count} restrictions cannot be tested jointly: the data hold only "
-                f"{wald.rank} independent directions for them; test fewer at once"
-            )
+            raise Refusal(constraints.too_few_directions(count, wald.rank))
         return WaldTest(wald.statistic, count, wald.df, restriction.text, note)
 
     def t_test(self, r_matrix: Any) -> ContrastResults:
@@ -65,11 +62,7 @@ class RestrictionResults(ParameterResults):
         restriction = constraints.parse(r_matrix, self.layout, self.clear_entries)
         for column in restriction.columns[self.bse.iloc[restriction.columns] == 0]:
             raise Refusal(f"{self.layout.names[column]} has no sampling error to test against")
-        for column in restriction.columns[~self._testable[restriction.columns]]:
-            raise Refusal(
-                f"{self.layout.names[column]} belongs to a dimension that does not stand clear of "
-                "the noise, so no test of it is valid; test whole matrices, or lower the rank"
-            )
+        constraints.require_testable(restriction, self.layout, self._testable)
         return restriction
 
     def _contrasts(self, restriction: constraints.Restriction) -> Contrasts:

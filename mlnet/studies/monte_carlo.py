@@ -10,6 +10,7 @@ import pandas as pd
 from statsmodels.tools.sm_exceptions import ModelWarning
 
 from mlnet._typing import Array
+from mlnet.arguments import whole_number
 from mlnet.datasets.truth import Noise, Simulation, Truth
 from mlnet.engine.source import Cells
 from mlnet.engine.sweep import gathered
@@ -92,10 +93,8 @@ def monte_carlo(
     from joblib import Parallel, delayed
     from tqdm import tqdm
 
-    draws = options.whole_number(draws, "draws", 2)
-    power_draws = options.whole_number(
-        draws // 5 if power_draws is None else power_draws, "power_draws", 0
-    )
+    draws = whole_number(draws, "draws", 2)
+    power_draws = whole_number(draws // 5 if power_draws is None else power_draws, "power_draws", 0)
     if model is None:
         model = type(design.model) if isinstance(design, LSMResults) else MultilayerLSM
     study = _Study(truths_of(design, noise), model, model_kwds or {}, fit_kwds or {}, alpha)

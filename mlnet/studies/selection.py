@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import pandas as pd
 
+from mlnet.arguments import one_of, whole_number
 from mlnet.engine.sweep import serial_blas
 from mlnet.estimators.rank import MOST_RANK, Choice, Criterion, Field, choose_ranks
 from mlnet.estimators.scree import scree
 from mlnet.estimators.separation import Sample
 from mlnet.families import Likelihood
-from mlnet.models import options
 from mlnet.models.multilayer import MultilayerLSM
 from mlnet.results.lsm import LSMResults
 from mlnet.results.names import scree_table
@@ -118,11 +118,11 @@ def select_rank(
         model = MultilayerLSM(model, rank="auto", **model_kwds)
     elif model_kwds:
         raise TypeError(f"{', '.join(model_kwds)} cannot be given together with a model")
-    options.one_of(criterion, get_args(Criterion), "criterion")
+    one_of(criterion, get_args(Criterion), "criterion")
     unknown: list[Field] = ["rank"]
     if model.form.centred and not (model.exog or model.form.common):
         unknown.append("degree_rank")
-    most, seed = options.whole_number(max_rank, "max_rank", 1), seed_from(rng)
+    most, seed = whole_number(max_rank, "max_rank", 1), seed_from(rng)
     with serial_blas(), model.naming_covariates():
         sample = model.usable_sample(n_jobs)
         choice = choose_ranks(

@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from mlnet._typing import Array
+from mlnet.arguments import checked_alpha
 from mlnet.data.labels import near_matches
 from mlnet.errors import Refusal
 from mlnet.inference.breaks.series import Series, simulated_pvalue
@@ -19,7 +20,6 @@ from mlnet.results.layers.comparisons import entry_contrasts
 from mlnet.results.layers.groups import shuffled_blocks
 from mlnet.results.layers.report import Difference, Report, format_number
 from mlnet.results.layers.view import LayerView
-from mlnet.results.parameters import checked_alpha
 
 NULLS = {
     "constant": "the connection matrix is exactly the same in every layer",

@@ -7,6 +7,7 @@ import pandas as pd
 from scipy import sparse, special
 
 from mlnet._typing import Array
+from mlnet.arguments import checked_alpha
 from mlnet.data.labels import near_matches
 from mlnet.inference.breaks.jumps import jump_pvalues
 from mlnet.inference.covariance import Contrasts, Spread
@@ -15,7 +16,6 @@ from mlnet.predictor.blocks import invert_stack
 from mlnet.report.summary import Summary, Table
 from mlnet.results.layers.report import Difference, format_number
 from mlnet.results.layers.view import LayerView
-from mlnet.results.parameters import checked_alpha
 
 #: All pairs are compared only if the layers have no more entries than this in all.
 MOST_PAIRED_ENTRIES = 6000

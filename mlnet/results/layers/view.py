@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from pandas.api import types
 
 from mlnet._typing import Array
-from mlnet.data.labels import as_text, label_times, near_matches
+from mlnet.data.labels import as_text, label_number, label_times
 from mlnet.inference.breaks.series import Series
 from mlnet.inference.wald import wald_radius
 from mlnet.predictor.blocks import reciprocal
@@ -69,19 +68,9 @@ class LayerView:
 
     def number(self, label: Any) -> int:
         """The position of a layer that has a matrix, from its label or the label's text."""
-        names = self.results.layout.layers
-        if (
-            types.is_hashable(label)
-            and label in self.labels
-            and types.is_integer(found := self.labels.get_loc(label))
-        ):
-            number = int(found)
-        elif str(label) in names:
-            number = names.index(str(label))
-        else:
-            raise ValueError(f"unknown layer {label!r}; {near_matches(label, names)}")
+        number = label_number(self.labels, label, "layer")
         if not self.results.sample.layers[number]:
-            raise ValueError(f"layer {names[number]} has no usable cell to test")
+            raise ValueError(f"layer {label} has no usable cell to test")
         return number
 
     def numbers(self, labels: Any) -> Array:

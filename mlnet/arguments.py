@@ -1,0 +1,55 @@
+"""Checks of plain arguments, with errors that name them."""
+
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from mlnet.data.labels import near_matches
+
+
+def one_of(value: Any, choices: Collection[Any], argument: str) -> Any:
+    """The value, if it is among the choices."""
+    if not any(
+        value is choice or (isinstance(value, str) and value == choice) for choice in choices
+    ):
+        raise ValueError(f"unknown {argument} {value!r}; {near_matches(value, choices)}")
+    return value
+
+
+def flag(value: Any, argument: str, optional: bool = False) -> Any:
+    """A truth value, or ``None`` if that is allowed."""
+    if value is None and optional:
+        return None
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{argument} must be True or False{' or None' * optional}; got {value!r}")
+    return bool(value)
+
+
+def whole_number(value: Any, argument: str, least: int) -> int:
+    """An integer of at least the given size."""
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"{argument} must be an integer; got {value!r}")
+    if int(value) < least:
+        raise ValueError(f"{argument} must be at least {least}; got {value}")
+    return int(value)
+
+
+def not_negative(value: Any, argument: str) -> float | None:
+    """A finite number that is zero or more, or ``None``."""
+    if value is not None and not (isinstance(value, Real) and 0 <= float(value) < np.inf):
+        raise ValueError(f"{argument} must be a number that is not negative; got {value!r}")
+    return None if value is None else float(value)
+
+
+def is_auto(value: Any, argument: str) -> bool:
+    """Whether a rank is left to the data."""
+    return isinstance(value, str) and bool(one_of(value, ["auto"], argument))
+
+
+def checked_alpha(alpha: float) -> float:
+    """A level of significance."""
+    if not 0 < alpha < 1:
+        raise ValueError(f"alpha must lie between 0 and 1; got {alpha}")
+    return alpha

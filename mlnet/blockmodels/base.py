@@ -1,0 +1,130 @@
+"""What the three models share: their data, and the nodes that can be placed."""
+
+import warnings
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from statsmodels.tools.sm_exceptions import ValueWarning
+
+from mlnet._typing import Array
+from mlnet.arguments import flag, whole_number
+from mlnet.data.edges import edge_layers
+from mlnet.data.graphs import build_graphs
+from mlnet.data.labels import listed
+from mlnet.errors import Refusal
+from mlnet.spectral.graphs import Graphs
+
+#: The covariance of the eigenvalues has ``rank^4`` entries.
+MOST_RANK = 50
+
+
+class GraphModel:
+    """A model of one graph or of several on the same nodes."""
+
+    def __init__(
+        self, data: Any, name: str, directed: bool | None, self_loops: bool, nodes: Any, layers: Any
+    ) -> None:
+        directed = flag(directed, "directed", optional=True)
+        self.data = build_graphs(
+            data, nodes, layers, directed, flag(self_loops, "self_loops"), name
+        )
+        self.nodes, self.layers = self.data.nodes, self.data.layers
+        self.directed, self.weighted = not self.data.graphs.symmetric, not self.data.graphs.binary
+
+    @classmethod
+    def from_edges(
+        cls,
+        data: Any,
+        *,
+        sender: str,
+        receiver: str,
+        layer: str | None = None,
+        weight: str | None = None,
+        duplicates: str = "raise",
+        **kwargs: Any,
+    ) -> Self:
+        """Build the model from a table with one row for each edge. It is never made dense.
+
+        Parameters
+        ----------
+        sender, receiver, layer, weight : str
+            Columns. Without ``weight`` each row is an edge of weight 1.
+        duplicates : {"raise", "sum"}
+            What to do with several rows for one edge.
+        **kwargs
+            The other arguments of the constructor. With ``directed=False`` a pair may be listed
+            in one direction only.
+        """
+        keys = {"sender": sender, "receiver": receiver, "layer": layer}
+        given = (kwargs.pop(name, None) for name in ("nodes", "layers"))
+        matrices, nodes, layers = edge_layers(
+            data, keys, weight, duplicates, kwargs.get("directed"), *given
+        )
+        labels = {"nodes": nodes} if layer is None else {"nodes": nodes, "layers": layers}
+        return cls(matrices[0] if layer is None else matrices, **kwargs, **labels)
+
+    @cached_property
+    def live(self) -> Array:
+        """Marks the nodes that are fitted."""
+        live = self.data.complete.copy()
+        if live.any():
+            live[live] = self.data.graphs.among(live).placeable()
+        if live.sum() < 3:
+            raise Refusal("nothing is left to fit: no three nodes are in every layer and connected")
+        return live
+
+    @cached_property
+    def graphs(self) -> Graphs:
+        """The graphs among the nodes that are fitted."""
+        return self.data.graphs.among(self.live)
+
+    def left_out(self) -> str:
+        """Which nodes are not fitted, and why; empty if all are."""
+        reasons = {
+            "absent from a layer": ~self.data.complete,
+            "isolated or in a tiny component": self.data.complete & ~self.live,
+        }
+        parts = [f"{listed(self.nodes, m)} ({why})" for why, m in reasons.items() if m.any()]
+        return f"Left out, with no position or block: {'; '.join(parts)}." if parts else ""
+
+    def by_node(self, values: Array, fill: float) -> Array:
+        """The values of the fitted nodes, among all."""
+        if self.live.all():
+            return values
+        whole = np.full((len(self.live), *values.shape[1:]), fill)
+        whole[self.live] = values
+        return whole
+
+    def labelled(self, labels: Array) -> pd.Series:
+        """Each node's block, or -1."""
+        return pd.Series(self.by_node(labels, -1), self.nodes, name="block")
+
+    def checked_count(self, value: Any, argument: str, least: int = 1) -> int:
+        """A number of dimensions or blocks that the fitted nodes allow."""
+        count, n_nodes = whole_number(value, argument, least), int(self.live.sum())
+        if count > min(n_nodes - 2, MOST_RANK):
+            limit = (
+                f"{n_nodes - 2} for {n_nodes} connected nodes" if count > n_nodes - 2 else MOST_RANK
+            )
+            raise ValueError(f"{argument}={count} is too large: the limit is {limit}")
+        return count
+
+    def warn_of_left_out(self) -> None:
+        if note := self.left_out():
+            warnings.warn(note, ValueWarning, stacklevel=3)
+
+    def require(
+        self, what: str, *, one: bool = False, binary: bool = False, undirected: bool = False
+    ) -> None:
+        """Refuse graphs that a method is not made for."""
+        if one and len(self.layers) > 1:
+            raise ValueError(f"{what} takes one graph; for several use MultilayerEmbedding")
+        if binary and self.weighted:
+            raise ValueError(f"{what} needs edges of 0 and 1, and these are weighted; pass A > 0")
+        if undirected and self.directed:
+            raise ValueError(
+                f"{what} needs an undirected graph, and this is not symmetric; pass A + A.T, or "
+                "np.maximum(A, A.T) for binary edges"
+            )

@@ -1,0 +1,258 @@
+"""The stochastic blockmodel, of one graph or of several with the same blocks."""
+
+import warnings
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from statsmodels.tools.sm_exceptions import ConvergenceWarning
+
+from mlnet._typing import Array
+from mlnet.arguments import flag, whole_number
+from mlnet.blockmodels.base import GraphModel
+from mlnet.blockmodels.estimates import EstimateResults, MatrixLayout
+from mlnet.data.labels import by_label, in_natural_order
+from mlnet.engine.sweep import serial_blas
+from mlnet.errors import Refusal
+from mlnet.report.summary import Summary, Table
+from mlnet.report.tables import MOST_ROWS, number
+from mlnet.results.hypothesis import GraphTest, WaldTest
+from mlnet.results.parameters import check_cov_size
+from mlnet.results.regions import SIDES
+from mlnet.seeds import seed_from
+from mlnet.spectral import bootstrap
+from mlnet.spectral.block_errors import BlockErrors, LowRank
+from mlnet.spectral.blocks import Blocks
+from mlnet.spectral.memberships import find_blocks
+from mlnet.spectral.spread import LayerEstimates
+
+
+class StochasticBlockModel(GraphModel):
+    """``E A_l[i, j] = theta_i theta_j B_l[block of i, block of j]``.
+
+    Parameters
+    ----------
+    graph : array, sparse matrix, DataFrame or NetworkX graph, or a list or dict of those
+        Binary or weighted. Several graphs share their blocks and their ``theta``, and each has its
+        own matrix. Sparse input stays sparse.
+    n_blocks : int
+    degree_corrected : bool
+        Give each node a ``theta``; they average 1 in each block. Otherwise all are 1.
+    labels : Series, dict or sequence, optional
+        The blocks, if they are known. They must not have been estimated from this graph.
+    directed : bool, optional
+        By default graphs are undirected if all are symmetric.
+    self_loops : bool
+        Whether the diagonal counts.
+    nodes, layers : sequence, optional
+        Labels; ``0, 1, ...`` by default.
+
+    Examples
+    --------
+    >>> from mlnet.blockmodels import StochasticBlockModel, sample_blockmodel
+    >>> graph = sample_blockmodel([0] * 100 + [1] * 50, [[0.6, 0.1], [0.1, 0.4]], rng=0)
+    >>> StochasticBlockModel(graph, 2).fit().wald_test("B0_0 = B1_1").pvalue < 0.001
+    True
+    """
+
+    def __init__(
+        self,
+        graph: Any,
+        n_blocks: int,
+        degree_corrected: bool = False,
+        *,
+        labels: Any = None,
+        directed: bool | None = None,
+        self_loops: bool = False,
+        nodes: Any = None,
+        layers: Any = None,
+    ) -> None:
+        super().__init__(graph, "graph", directed, self_loops, nodes, layers)
+        self.degree_corrected, self.known = flag(degree_corrected, "degree_corrected"), None
+        if labels is not None or n_blocks == 1:
+            # With nothing to infer about it, a node without edges counts like any other.
+            self.live = self.data.complete
+        self.n_blocks = self.checked_count(n_blocks, "n_blocks")
+        self.blocks = pd.RangeIndex(self.n_blocks)
+        if labels is not None:
+            given = pd.Index(by_label(labels, self.nodes, "labels", "node")[self.live])
+            self.blocks = in_natural_order(given.unique()).rename(None)
+            self.known = self.blocks.get_indexer(given)
+            if len(self.blocks) != self.n_blocks or np.bincount(self.known).min() < 2:
+                raise ValueError(
+                    f"labels must have n_blocks={n_blocks} blocks of two nodes or more; their "
+                    f"sizes are {np.bincount(self.known)[:MOST_ROWS].tolist()}"
+                )
+        if degree_corrected and not self.graphs.nonnegative:
+            raise ValueError("degree_corrected needs weights that are not negative")
+
+    def fit(
+        self, rank: int | None = None, *, maxiter: int = 200, rng: Any = 0
+    ) -> "BlockModelResults":
+        """Find the blocks, and estimate their matrices.
+
+        Parameters
+        ----------
+        rank : int, optional
+            Hold each matrix to this rank, below ``n_blocks``. ``results.rank_test()`` checks it.
+        maxiter : int
+            The most steps of variational EM, which refines the spectral clusters.
+        rng : seed or Generator
+            For the starts of the clustering.
+        """
+        if rank is not None and whole_number(rank, "rank", 1) > self.n_blocks:
+            raise ValueError(f"rank={rank} exceeds n_blocks={self.n_blocks}")
+        maxiter, graphs = whole_number(maxiter, "maxiter", 0), self.graphs
+        with serial_blas():
+            if self.known is None and self.n_blocks > 1:
+                blocks, converged = find_blocks(
+                    graphs, self.n_blocks, self.degree_corrected, maxiter, seed_from(rng)
+                )
+            else:
+                labels = np.zeros(graphs.n_nodes, dtype=int) if self.known is None else self.known
+                blocks = Blocks(graphs, np.eye(self.n_blocks)[labels], self.degree_corrected)
+                converged = True
+        results = BlockModelResults(self, blocks, rank or self.n_blocks, converged)
+        if not converged:
+            warnings.warn(results._convergence(), ConvergenceWarning, stacklevel=2)
+        self.warn_of_left_out()
+        return results
+
+
+class BlockModelResults(EstimateResults):
+    """A fitted `StochasticBlockModel`.
+
+    Blocks are numbered from 0: by decreasing size, or in the order of known labels. ``params``
+    holds the matrices row by row, with names such as ``B0_1``, or ``B0_1[1992]`` for several
+    graphs. The errors allow for doubtful labels; where those are too many, they raise `Refusal`.
+
+    Attributes
+    ----------
+    labels : Series
+        Each node's likeliest block; -1 if it was left out.
+    rank : int
+    converged : bool
+    """
+
+    model: StochasticBlockModel
+    layout: MatrixLayout
+
+    def __init__(
+        self, model: StochasticBlockModel, blocks: Blocks, rank: int, converged: bool
+    ) -> None:
+        self.model, self.rank, self.converged, self._blocks = model, rank, converged, blocks
+        self.layout = MatrixLayout(model, model.n_blocks, "B", 0)
+        self.labels = model.labelled(blocks.labels)
+        self._errors = BlockErrors(blocks, self.layout.entries)
+
+    @cached_property
+    def probabilities(self) -> pd.DataFrame:
+        """Each node's probability of being in each block."""
+        return pd.DataFrame(self.model.by_node(self._blocks.shares, np.nan), self.model.nodes)
+
+    @cached_property
+    def degree_parameters(self) -> pd.DataFrame:
+        """Each node's ``theta`` as a ``sender`` and as a ``receiver``."""
+        blocks = self._blocks
+        theta = blocks.weights / blocks.mean_weights[:, blocks.labels].clip(1e-300)
+        return pd.DataFrame(self.model.by_node(theta.T, np.nan), self.model.nodes, SIDES)
+
+    @cached_property
+    def params(self) -> pd.Series:
+        """The entries of the block matrices."""
+        if self.rank < self.model.n_blocks:
+            return super().params
+        return self.layout.series(np.zeros(0), self._blocks.means)
+
+    @property
+    def block_matrix(self) -> Array:
+        """``(K, K)`` for one graph, and ``(L, K, K)`` for a list or a dict of them."""
+        matrices = self.params.to_numpy().reshape(len(self.model.layers), -1)[:, self.layout.slots]
+        return matrices[0] if self.model.data.single else matrices
+
+    @cached_property
+    def _free(self) -> LayerEstimates:
+        if doubt := self._doubt():
+            raise Refusal(doubt)
+        return self._errors.estimates
+
+    @cached_property
+    def _low_rank(self) -> LowRank:
+        return LowRank(self._free, self.layout.slots, self.rank)
+
+    @property
+    def _estimates(self) -> LayerEstimates:
+        return self._low_rank.estimates if self.rank < self.model.n_blocks else self._free
+
+    def rank_test(self) -> WaldTest:
+        """Test the ``rank`` that was given to ``fit`` against free matrices."""
+        if self.rank == self.model.n_blocks:
+            raise ValueError("the matrices are free; pass a rank below n_blocks to fit")
+        check_cov_size(len(self.params))
+        return WaldTest(*self._low_rank.wald(), np.inf, f"B has rank {self.rank} at most", "")
+
+    def goodness_of_fit(self, draws: int = 50, rng: Any = 0) -> GraphTest:
+        """Lei's test that the residuals hold no structure, such as a further block.
+
+        Parameters
+        ----------
+        draws : int
+            Graphs from the fit, which centre and scale the statistic. With 0 the p-value is the
+            plain Tracy-Widom one, which is far too small unless the graph is dense.
+        """
+        self.model.require("goodness_of_fit", binary=True)
+        draws, stream = draws and whole_number(draws, "draws", 19), np.random.default_rng(rng)
+        with serial_blas():
+            verdict = bootstrap.goodness_of_fit(
+                self._blocks, self.model.known is not None, draws, stream
+            )
+        kind = "degree-corrected blocks" if self.model.degree_corrected else "blocks"
+        reference = "Tracy-Widom" + f", scaled by {draws} draws" * bool(draws)
+        return GraphTest(*verdict, f"the edges follow {self.model.n_blocks} {kind}", reference)
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """The report: the graphs, the blocks, their matrices, and what was left out."""
+        model, blocks = self.model, self._blocks
+        facts = {
+            "Blocks": f"{model.n_blocks}" + f", rank {self.rank}" * (self.rank < model.n_blocks),
+            "Degree correction": "yes" if model.degree_corrected else "no",
+            "Labels": "estimated" if model.known is None else "known",
+            "Converged": "yes" if self.converged else "NO",
+        }
+        sizes = np.bincount(blocks.labels, minlength=model.n_blocks)
+        wrong = np.bincount(blocks.labels, 1 - blocks.shares.max(axis=1), model.n_blocks)
+        rows = [
+            [f"{k}" + f" ({name})" * (model.known is not None), f"{sizes[k]:,}", f"{wrong[k]:.1f}"]
+            for k, name in enumerate(model.blocks)
+        ]
+        tables = [
+            self._header("Stochastic Blockmodel Results", facts),
+            Table(rows, ["Block", "nodes", "expected to be misplaced"]),
+        ]
+        errors = "Errors are clustered by pair" + ", and allow for doubtful labels" * (
+            model.known is None
+        )
+        return self._summary(tables, [self._convergence(), self._doubt() or f"{errors}."], alpha)
+
+    def _table(self, shown: Array, alpha: float) -> Table:
+        if not self._doubt():
+            return super()._table(shown, alpha)
+        rows = [[name, number(value, 4)] for name, value in self.params.iloc[shown].items()]
+        return Table(rows, ["", "coef"])
+
+    def _doubt(self) -> str:
+        if self._errors.trustworthy:
+            return ""
+        return (
+            f"About {1 - self._blocks.shares.max(axis=1).mean():.0%} of the nodes may be in the "
+            "wrong block, which is too many for valid errors of the block matrix. Use fewer "
+            "blocks, more layers or known labels."
+        )
+
+    def _convergence(self) -> str:
+        return (
+            ""
+            if self.converged
+            else "The labels did NOT converge. Raise maxiter, or use fewer blocks."
+        )

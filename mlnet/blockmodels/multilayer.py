@@ -1,0 +1,234 @@
+"""Joint embeddings of several graphs on the same nodes."""
+
+from collections.abc import Callable
+from functools import cache, cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mlnet._typing import Array
+from mlnet.arguments import is_auto, one_of
+from mlnet.blockmodels.base import MOST_RANK, GraphModel
+from mlnet.blockmodels.estimates import MatrixLayout
+from mlnet.blockmodels.positions import EmbeddingResults
+from mlnet.data.labels import by_label, label_number, listed
+from mlnet.engine.sweep import serial_blas
+from mlnet.errors import Refusal
+from mlnet.report.summary import Summary
+from mlnet.results.hypothesis import WaldTest
+from mlnet.results.names import dimensions
+from mlnet.spectral import joint, scores
+from mlnet.spectral.omnibus import omnibus
+from mlnet.spectral.rows import Rows
+from mlnet.spectral.spectrum import clear_rank
+from mlnet.spectral.spread import LayerEstimates
+
+METHODS: dict[str, Callable[..., joint.Joint]] = {
+    "mase": joint.mase,
+    "omnibus": omnibus,
+    "unfolded": joint.unfolded,
+    "weighted": joint.weighted,
+    "heteropca": joint.heteropca,
+    "hollowed": partial(joint.heteropca, rounds=0),
+}
+
+
+class MultilayerEmbedding(GraphModel):
+    """One embedding for several graphs on the same nodes.
+
+    Parameters
+    ----------
+    graphs : (L, n, n) array, or a list or dict of arrays, sparse matrices, DataFrames or graphs
+        Binary or weighted, and aligned by label. Sparse input stays sparse.
+    rank : int or "auto"
+        ``"auto"`` counts the dimensions of the layers' sum of squares that are clear of noise.
+    method : {"mase", "omnibus", "unfolded", "weighted", "heteropca", "hollowed"}
+        MASE needs each layer to show the structure on its own; HeteroPCA suits many sparse layers.
+        In the omnibus and unfolded embeddings nodes may move between layers. The omnibus embedding
+        needs undirected graphs.
+    directed : bool, optional
+        By default graphs are undirected if all are symmetric.
+    self_loops : bool
+        Whether the diagonal counts.
+    nodes, layers : sequence, optional
+        Labels; ``0, 1, ...`` by default.
+
+    Examples
+    --------
+    >>> from mlnet.blockmodels import MultilayerEmbedding, sample_blockmodel
+    >>> matrices = [[[0.6, 0.1], [0.1, 0.5]], [[0.5, 0.1], [0.1, 0.6]]]
+    >>> graphs = sample_blockmodel([0] * 100 + [1] * 50, matrices, rng=0)
+    >>> MultilayerEmbedding(graphs, rank=2).fit().compare_layers(0, 1).pvalue < 0.001
+    True
+    """
+
+    def __init__(
+        self,
+        graphs: Any,
+        rank: int | str,
+        method: str = "mase",
+        *,
+        directed: bool | None = None,
+        self_loops: bool = False,
+        nodes: Any = None,
+        layers: Any = None,
+    ) -> None:
+        self.method = one_of(method, METHODS, "method")
+        super().__init__(graphs, "graphs", directed, self_loops, nodes, layers)
+        self.require("method='omnibus', unlike 'unfolded',", undirected=method == "omnibus")
+        self.rank = rank if is_auto(rank, "rank") else self.checked_count(rank, "rank")
+
+    @cached_property
+    def filled(self) -> Array:
+        """Marks the layers that have an edge."""
+        return self.graphs.energy.sum(axis=1) > 0
+
+    def left_out(self) -> str:
+        empty = f"Left out as empty, with no scores: layer {listed(self.layers, ~self.filled)}."
+        return f"{super().left_out()} {empty * (not self.filled.all())}".strip()
+
+    def fit(self, weights: Any = None) -> "MultilayerEmbeddingResults":
+        """Embed the graphs.
+
+        Parameters
+        ----------
+        weights : sequence, or dict or Series by layer, optional
+            For ``method="weighted"``. By default they are estimated, and may be negative.
+        """
+        graphs, options = self.graphs.select(*np.flatnonzero(self.filled)), {}
+        if weights is not None:
+            options["weights"] = self._checked_weights(weights)
+        with serial_blas():
+            if isinstance(rank := self.rank, str):
+                most = min(graphs.n_nodes - 2, MOST_RANK)
+                rank = clear_rank(lambda k: joint.side_by_side(graphs, k, 0).clear, most)
+            results = MultilayerEmbeddingResults(
+                self, METHODS[self.method](graphs, rank, **options)
+            )
+        self.warn_of_left_out()
+        return results
+
+    def _checked_weights(self, weights: Any) -> Array:
+        if self.method != "weighted":
+            raise ValueError("weights need method='weighted'")
+        values = by_label(weights, self.layers, "weights", "layer").to_numpy(float)[self.filled]
+        if not (np.isfinite(values).all() and values.any()):
+            raise ValueError("weights must be finite, and not all zero")
+        return values
+
+
+class MultilayerEmbeddingResults(EmbeddingResults):
+    """A fitted `MultilayerEmbedding`.
+
+    ``positions`` are orthonormal, except for the omnibus embedding, where they are the mean of the
+    layers', and the unfolded one, where they are the anchors. ``params`` holds each layer's score
+    matrix ``U' P_l V`` for orthonormal bases of the positions, with names such as ``S1_2[1992]``.
+
+    Attributes
+    ----------
+    method : str
+    rank : int
+    clear_dimensions : Series
+        Which dimensions stand clear of the noise.
+    weights : Series or None
+        Those of the layers in the weighted embedding.
+    """
+
+    model: MultilayerEmbedding
+    layout: MatrixLayout
+
+    def __init__(self, model: MultilayerEmbedding, fit: joint.Joint) -> None:
+        self.model, self.method, self.rank = model, model.method, len(fit.clear)
+        self._sides, self._in_layer = fit.sides, fit.in_layer and cache(fit.in_layer)
+        self.clear_dimensions = pd.Series(fit.clear, dimensions(self.rank))
+        self.layout = MatrixLayout(model, self.rank, "S", 1)
+        self.weights = (
+            None if fit.weights is None else pd.Series(fit.weights, model.layers[model.filled])
+        )
+        self._slots = np.cumsum(model.filled) - 1
+
+    @cached_property
+    def _scores(self) -> scores.Scores:
+        return scores.Scores(self._sides)
+
+    @property
+    def _tested(self) -> Array:
+        clear = self.clear_dimensions.to_numpy()
+        return self.layout.within(clear, clear)
+
+    @cached_property
+    def _estimates(self) -> LayerEstimates:
+        own, slots = self._scores.estimates(self.layout.entries), self._slots
+        known = np.where(self.model.filled, 1, np.nan)
+        return LayerEstimates(
+            own.values[slots] * known[:, None],
+            lambda a, b: own.between(slots[a], slots[b]) * known[a] * known[b],
+        )
+
+    @property
+    def scores(self) -> Array:
+        """``(L, d, d)``: the score matrices, without bias."""
+        return self.params.to_numpy().reshape(len(self._slots), -1)[:, self.layout.slots]
+
+    @property
+    def scores_bse(self) -> Array:
+        """Their standard errors."""
+        return self.bse.to_numpy().reshape(len(self._slots), -1)[:, self.layout.slots]
+
+    def layer_positions(self, layer: Any) -> pd.DataFrame:
+        """The nodes in one layer of the omnibus or unfolded embedding, as receivers."""
+        return self._frame(self._rows(layer=layer))
+
+    def compare_layers(self, a: Any, b: Any, node: Any = None) -> WaldTest:
+        """Test that two layers have the same expected edges, or that one ``node`` has.
+
+        Layers are compared by their score matrices. Where nodes may move, Fisher's method joins
+        that test to one of all the nodes' rows, since moves can leave the scores as they were.
+        """
+        first, second = self._layer(a), self._layer(b)
+        if first == second:
+            raise ValueError(f"compare_layers needs two different layers; got {a!r} twice")
+        pair, clear = self._sides[0].graphs.select(first, second), self.clear_dimensions.to_numpy()
+        null = f"layers {a} and {b} have the same expected edges"
+        if node is not None:
+            index, null = self._place(node), f"{null} from {node}"
+        if not clear.any():
+            return WaldTest(0.0, 0, np.inf, null, self._unclear())
+        if node is not None:
+            basis = self._scores.right[:, clear]
+            statistic, df, _ = scores.row_changes(pair, basis, np.array([index]))
+            return WaldTest(float(statistic[0]), round(df[0]), np.inf, null, self._unclear())
+        entries = self.layout.entries[self._tested]
+        wald = self._scores.difference(first, second, entries)
+        if not self._in_layer:
+            return WaldTest(wald, len(entries), np.inf, null, self._unclear())
+        logs = (
+            scores.log_chi2_tail(wald, len(entries)),
+            scores.log_pvalue_of_moves(pair, clear.sum()),
+        )
+        note = "Fisher's combination of a test of the scores and one of the nodes' rows. "
+        return WaldTest(-2 * sum(logs), 4, np.inf, null, note + self._unclear())
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """The report: the graphs, the first score matrices, and what was left out."""
+        first, last = self.model.layers[[0, -1]].astype(str)
+        facts = {
+            "Method": self.method,
+            "Rank": f"{self.rank}{', chosen' * isinstance(self.model.rank, str)}",
+            "First layer": first,
+            "Last layer": last,
+        }
+        notes = ["The estimates are each layer's score matrix, without bias.", self._unclear()]
+        return self._summary([self._header("Multilayer Embedding Results", facts)], notes, alpha)
+
+    def _rows(self, side: str = "sender", layer: Any = None) -> Rows:
+        if layer is None or not self._in_layer:
+            return super()._rows(side, layer)
+        return self._in_layer(self._layer(layer))
+
+    def _layer(self, label: Any) -> int:
+        number = label_number(self.model.layers, label, "layer")
+        if not self.model.filled[number]:
+            raise Refusal(f"layer {label} has no edge")
+        return int(self._slots[number])

@@ -1,0 +1,118 @@
+"""The rows of a long table as numbered cells, and as sparse layers."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+from scipy import sparse
+
+from mlnet._typing import Array
+from mlnet.arguments import one_of
+from mlnet.data.columns import as_frame, column
+from mlnet.data.labels import checked_labels, in_natural_order, side_labels
+
+ONE_SIDED = (
+    "no pair appears in both directions: pass directed=False if the table lists each undirected "
+    "pair once, or directed=True"
+)
+
+
+class RowCodes:
+    """Each row's ``sender``, ``receiver`` and ``layer``, as numbers among the labels."""
+
+    def __init__(
+        self, data: pd.DataFrame, keys: dict[str, Any], nodes: Any, layers: Any, bipartite: bool
+    ) -> None:
+        ends = {role: column(data, keys[role], role) for role in ("sender", "receiver")}
+        if bipartite:
+            sides = zip(ends.items(), side_labels(nodes, bipartite), strict=True)
+            (senders, (self.sender,)), (receivers, (self.receiver,)) = (
+                _codes(dict([end]), labels, "nodes") for end, labels in sides
+            )
+        else:
+            senders, (self.sender, self.receiver) = _codes(ends, nodes, "nodes")
+            receivers = senders
+        self.nodes = (senders, receivers)
+        self.layers, (self.layer,) = _codes(
+            {"layer": column(data, keys["layer"], "layer")}, layers, "layers"
+        )
+        self.shape = (len(self.layers), len(senders), len(receivers))
+
+    def flat(self) -> Array:
+        """Each row's position in the flattened ``(T, n1, n2)`` array."""
+        return (self.layer.astype(np.int64) * self.shape[1] + self.sender) * self.shape[
+            2
+        ] + self.receiver
+
+    def name(self, row: Any) -> str:
+        sender, receiver = self.nodes[0][self.sender[row]], self.nodes[1][self.receiver[row]]
+        return f"from {sender} to {receiver} in layer {self.layers[self.layer[row]]}"
+
+    def repeated(self) -> ValueError:
+        """The error for a table that has a cell twice."""
+        row = np.argmax(pd.Index(self.flat()).duplicated())
+        return ValueError(
+            f"the table has more than one row {self.name(row)}; drop the repeats, or pass "
+            "duplicates='sum'"
+        )
+
+
+def edge_layers(
+    data: Any,
+    keys: dict[str, Any],
+    weight: str | None,
+    duplicates: str,
+    directed: bool | None,
+    nodes: Any,
+    layers: Any,
+) -> tuple[list[Any], pd.Index, pd.Index]:
+    """One CSR array for each layer, with the labels of the nodes and of the layers."""
+    data = as_frame(data)
+    if keys["layer"] is None:
+        data, keys = data.assign(**{"\0": np.int8(0)}), keys | {"layer": "\0"}
+    rows = RowCodes(data, keys, nodes, layers, False)
+    values = np.ones(len(data))
+    if weight is not None:
+        if not types.is_numeric_dtype(given := column(data, weight, "weight")):
+            raise TypeError(f"the weight column {weight!r} must be numeric; it is {given.dtype}")
+        values = given.to_numpy(dtype=float, na_value=np.nan)
+    size = rows.shape[1]
+    tall = sparse.csr_array(
+        (values, (rows.layer.astype(np.int64) * size + rows.sender, rows.receiver)),
+        (rows.shape[0] * size, size),
+    )
+    if one_of(duplicates, ("raise", "sum"), "duplicates") == "raise" and tall.nnz < len(values):
+        raise rows.repeated()
+    matrices = [tall[start : start + size] for start in range(0, tall.shape[0], size)]
+    if directed is None:
+        ever = sparse.csr_array((np.ones(len(values)), (rows.sender, rows.receiver)), (size, size))
+        if not sparse.triu(ever * ever.T, 1).nnz:
+            raise ValueError(ONE_SIDED)
+    elif not directed:
+        matrices = [a + a.T - a.T * (a != 0) for a in matrices]
+    return matrices, rows.nodes[0], rows.layers
+
+
+def _codes(
+    columns: dict[str, pd.Series], given: Any, argument: str
+) -> tuple[pd.Index, list[Array]]:
+    """One set of labels for the columns, and each row's position in it."""
+    factorized = {role: values.factorize() for role, values in columns.items()}
+    for role, (codes, _) in factorized.items():
+        if (missing := codes < 0).any():
+            raise ValueError(
+                f"the {role} column {columns[role].name!r} has no label in {missing.sum():,} of "
+                f"its rows, such as row {columns[role].index[missing.argmax()]}; if a label is "
+                "spelt NA, read the file with keep_default_na=False"
+            )
+    seen = [uniques for _, uniques in factorized.values()]
+    if given is None:
+        given = in_natural_order(seen[0].append(seen[1:]).unique())
+    labels = checked_labels(given, None, argument)
+    positions = [labels.get_indexer(uniques) for uniques in seen]
+    for uniques, found in zip(seen, positions, strict=True):
+        if (found < 0).any():
+            raise ValueError(f"{argument} lacks {uniques[found.argmin()]!r}, which is in the table")
+    pairs = zip(positions, factorized.values(), strict=True)
+    return labels, [found[codes] for found, (codes, _) in pairs]

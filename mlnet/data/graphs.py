@@ -1,0 +1,107 @@
+"""Checked graphs for the blockmodels: sparse ones stay sparse."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from mlnet._typing import Array
+from mlnet.data.align import Aligned, align, is_one_layer
+from mlnet.data.limits import check_dense_size
+from mlnet.spectral.graphs import Graphs, Matrix
+
+#: The correlations between this many layers take 200 MB.
+MOST_LAYERS = 5_000
+
+
+class GraphData(NamedTuple):
+    """``complete`` marks the nodes that every layer has; ``single`` if one graph was given."""
+
+    graphs: Graphs
+    nodes: pd.Index
+    layers: pd.Index
+    complete: Array
+    single: bool
+
+
+def build_graphs(
+    data: Any, nodes: Any, layers: Any, directed: bool | None, self_loops: bool, name: str
+) -> GraphData:
+    """From one graph or several, of any kind that `align` takes."""
+    single = is_one_layer(data)
+    aligned = align([data] if single else data, nodes, layers, False, name)
+    size, n_layers = len(aligned.nodes[0]), len(aligned.layers)
+    if size < 3 or not 0 < n_layers <= MOST_LAYERS:
+        raise ValueError(
+            f"{name} needs three nodes or more, and 1 to {MOST_LAYERS:,} layers; it has {size:,} "
+            f"and {n_layers:,}"
+        )
+    stacked = not isinstance(aligned.matrices, list)
+    n_dense = n_layers if stacked else sum(not sparse.issparse(a) for a in aligned.matrices)
+    check_dense_size((n_dense, size, size), False)
+    complete = np.ones(size, dtype=bool)
+    if aligned.present is not None:
+        complete = np.all(aligned.present, axis=(0, 1))
+
+    matrices, binary, symmetric = [], True, not directed
+    for layer in range(n_layers):
+        matrix = _as_float(aligned.matrices[layer], self_loops)
+        values = matrix.data if sparse.issparse(matrix) else matrix
+        ones = values == 1
+        if not (binary_layer := np.count_nonzero(ones) == np.count_nonzero(values != 0)):
+            _require_finite(matrix, aligned, layer, name)
+        if symmetric and not _is_symmetric(ones if binary_layer and values is matrix else matrix):
+            if directed is not None:
+                cell = _cell_name(matrix != matrix.T, aligned, layer)
+                raise ValueError(
+                    f"directed=False, but the edge {cell} differs from its reverse; make {name} "
+                    "symmetric, or pass directed=True"
+                )
+            symmetric = False
+        matrices.append(matrix)
+        binary &= binary_layer
+    graphs = Graphs(matrices, symmetric, bool(binary), not self_loops)
+    return GraphData(graphs, aligned.nodes[0], aligned.layers, complete, single)
+
+
+def _as_float(layer: Any, self_loops: bool) -> Matrix:
+    """A dense layer is copied only if it has to change."""
+    if sparse.issparse(layer):
+        matrix = layer.astype(float)
+        if not self_loops and matrix.diagonal().any():
+            matrix.data[matrix.tocoo().row == matrix.indices] = 0
+        matrix.eliminate_zeros()
+        return matrix
+    filled = np.ma.filled(layer.astype(float), np.nan) if np.ma.isMaskedArray(layer) else layer
+    matrix = np.ascontiguousarray(filled, dtype=float)
+    if not self_loops and np.any(matrix.diagonal() != 0):
+        matrix = matrix.copy()
+        np.fill_diagonal(matrix, 0)
+    return matrix
+
+
+def _is_symmetric(matrix: Matrix) -> bool:
+    """Up to rounding: as a directed graph, each edge of a correlation matrix would count twice."""
+    if matrix.dtype == bool:
+        return bool(np.array_equal(matrix, matrix.T))
+    return bool(abs(matrix - matrix.T).max() <= 1e-12 * max(matrix.max(), -matrix.min()))
+
+
+def _require_finite(matrix: Matrix, aligned: Aligned, layer: int, name: str) -> None:
+    values = matrix.data if sparse.issparse(matrix) else matrix
+    if not (bad := ~np.isfinite(values)).any():
+        return
+    if sparse.issparse(matrix):
+        bad = sparse.csr_array((bad, matrix.indices, matrix.indptr), matrix.shape)
+    raise ValueError(
+        f"{name} is missing or infinite in {bad.sum():,} cells, such as that "
+        f"{_cell_name(bad, aligned, layer)}; spectral methods need every cell, so fill them in or "
+        "drop those nodes, or use MultilayerLSM"
+    )
+
+
+def _cell_name(marked: Matrix, aligned: Aligned, layer: int) -> str:
+    sender, receiver = (aligned.nodes[0][places[0]] for places in marked.nonzero())
+    where = f" in layer {aligned.layers[layer]}" * (len(aligned.layers) > 1)
+    return f"from {sender} to {receiver}{where}"

@@ -1,0 +1,40 @@
+"""The tables that every summary has."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from mlnet._typing import Array
+from mlnet.report.summary import Table
+
+#: A summary shows no more parameters of one kind than this.
+MOST_ROWS = 20
+
+
+def header_table(left: Mapping[str, str], right: Mapping[str, str], title: str) -> Table:
+    """Two columns of facts, of one length."""
+    rows = [[f"{a}:", left[a], f"{b}:", right[b]] for a, b in zip(left, right, strict=True)]
+    return Table(rows, title=title, align="lrlr")
+
+
+def estimates_table(results: Any, shown: Array, alpha: float) -> Table:
+    """Some parameters of any results that have statsmodels' attributes."""
+    interval = results.conf_int(alpha)
+    rows = [
+        [
+            results.params.index[row],
+            number(results.params.iloc[row], 4),
+            number(results.bse.iloc[row], 4),
+            number(results.tvalues.iloc[row], 3),
+            f"{results.pvalues.iloc[row]:.3f}".replace("nan", ""),
+            *(number(limit, 3) for limit in interval.iloc[row]),
+        ]
+        for row in shown
+    ]
+    letter = "t" if results.use_t else "z"
+    limits = [f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
+    return Table(rows, ["", "coef", "std err", letter, f"P>|{letter}|", *limits])
+
+
+def number(value: float, digits: int) -> str:
+    """Fixed-point, unless that would hide it or be too long."""
+    return f"{value:.{digits}f}" if value == 0 or 1e-3 <= abs(value) < 1e6 else f"{value:.2e}"

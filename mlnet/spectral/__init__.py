@@ -1,0 +1,1 @@
+"""Spectral embeddings and blockmodels on arrays, dense or sparse."""

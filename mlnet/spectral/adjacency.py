@@ -1,0 +1,80 @@
+"""The adjacency embedding of one graph, its one-step update, and its eigenvalues."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mlnet._typing import Array
+from mlnet.spectral.graphs import Graphs, dense
+from mlnet.spectral.residuals import Residuals, outer_rows
+from mlnet.spectral.rows import PSEUDO_EDGES, Rows, bernoulli_variance
+from mlnet.spectral.spectrum import Spectrum
+
+#: The one-step update holds about this many cells at a time.
+CELLS_PER_BAND = 250_000
+
+
+@dataclass(frozen=True, eq=False)
+class AdjacencyRows(Rows):
+    """A noisy row pulls its neighbours further along, which stretches it by ``response``."""
+
+    response: Array
+
+    def covariance(self, node: int, at: Array | None = None) -> Array:
+        stretch = self.response[node]
+        bias = self.positions[node] * (1 - 1 / stretch)
+        return super().covariance(node, at) * np.outer(stretch, stretch) + np.outer(bias, bias)
+
+
+def adjacency_rows(graphs: Graphs, spectrum: Spectrum) -> Rows:
+    """``X = U |Lambda|^(1/2)``. The layers stand side by side in the matrix of ``spectrum``."""
+    root = np.sqrt(np.abs(spectrum.values))
+    positions = spectrum.left * root
+    right = spectrum.right.reshape(len(graphs.layers), -1, len(root))
+    left = np.broadcast_to(positions, (len(right), *positions.shape))
+    gain = right * (root / spectrum.divisor)
+    design = right * (spectrum.values / root)
+    return AdjacencyRows(graphs, positions, gain, left, design, spectrum.row_response)
+
+
+@dataclass(frozen=True, eq=False)
+class OneStepRows(Rows):
+    """Positions after one Newton step on each node's Bernoulli likelihood."""
+
+    feedback: Array
+
+    def linearised(self, node: int, at: Array) -> tuple[Array, Array]:
+        design = self.right[0]
+        weighted = design * _weights(self, self.left[0, [node]], np.array([node])).T
+        gain = weighted @ np.linalg.inv(design.T @ weighted) * self.feedback
+        return self.right @ at, gain[None]
+
+
+def one_step(rows: Rows, spectrum: Spectrum) -> Rows:
+    """Theorem 16, with variances that pseudo-edges keep away from zero."""
+    (design,), (matrix,), positions = rows.right, rows.graphs.layers, rows.positions.copy()
+    n_nodes, rank = positions.shape
+    squares = outer_rows(design, design)
+    for band in np.array_split(np.arange(n_nodes), -(-(n_nodes**2) // CELLS_PER_BAND)):
+        weights = _weights(rows, positions[band], band)
+        score = ((dense(matrix[band]) - positions[band] @ design.T) * weights) @ design
+        information = (weights @ squares).reshape(-1, rank, rank)
+        positions[band] += np.linalg.solve(information, score[..., None])[..., 0]
+    feedback = spectrum.values / spectrum.divisor
+    return OneStepRows(rows.graphs, positions, rows.gain, rows.left, rows.right, feedback)
+
+
+def _weights(rows: Rows, start: Array, nodes: Array) -> Array:
+    weights = 1 / bernoulli_variance(start @ rows.right[0].T, PSEUDO_EDGES * rows.leverage)
+    weights[np.arange(len(nodes)), nodes] *= not rows.graphs.hollow
+    return weights
+
+
+def adjacency_values(graph: Graphs, spectrum: Spectrum) -> tuple[Array, Array]:
+    """The eigenvalues or singular values without bias, and the covariance of ``U' A V``."""
+    left, right, clear = spectrum.left, spectrum.right, spectrum.clear
+    residuals = Residuals(graph, left * spectrum.values * clear, right)
+    values = np.copysign(np.sqrt(spectrum.signal), spectrum.values)
+    return values + residuals.diagonal @ (left * right), residuals.form_covariance(
+        residuals, left, right
+    )

@@ -1,0 +1,178 @@
+"""Tests of a whole graph, whose null distributions come from graphs drawn from the fit."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse, special
+from scipy.linalg import orthogonal_procrustes
+
+from mlnet._typing import Array
+from mlnet.spectral.blocks import Blocks, refine
+from mlnet.spectral.graphs import Graphs, Matrix
+from mlnet.spectral.residuals import Residuals
+from mlnet.spectral.sampling import draw_blocks, draw_products
+from mlnet.spectral.solvers import Product, eigenpairs
+from mlnet.spectral.spectrum import Spectrum, decompose
+
+#: The mean and standard deviation of Tracy and Widom's law for real matrices.
+TW_MEAN, TW_SPREAD = -1.2065, 1.2680
+#: The residual at which a value at the edge of the noise is known well within its spread.
+EDGE_TOLERANCE = 2e-3
+REFITTING_STEPS = 5
+
+
+class Verdict(NamedTuple):
+    statistic: float
+    pvalue: float
+
+
+def tracy_widom_tail(statistic: Array | float) -> Array:
+    """By the shifted gamma law that has the same first three moments."""
+    skewness = 0.29346
+    shape, scale = 4 / skewness**2, TW_SPREAD * skewness / 2
+    return special.gammaincc(shape, np.maximum(shape + (statistic - TW_MEAN) / scale, 0))
+
+
+def bootstrap(observed: Array, draw: Callable[[], Array], draws: int) -> Verdict:
+    """Lei's test of the largest of several values, each standardised by its draws.
+
+    The p-value is Tracy and Widom's, or the share of the draws that go further if that is larger.
+    """
+    values = np.array([np.ravel(observed), *(np.ravel(draw()) for _ in range(draws))])
+    scores = (values - values[1:].mean(axis=0)) / values[1:].std(axis=0, ddof=1).clip(1e-12)
+    largest = TW_MEAN + TW_SPREAD * scores.max(axis=1)
+    tail = min(1.0, values.shape[1] * float(tracy_widom_tail(largest[0])))
+    beyond = np.count_nonzero(largest[1:] >= largest[0])
+    return Verdict(float(largest[0]), max(tail, (beyond + (beyond > 0)) / (draws + 1)))
+
+
+def _edges(forward: Product, backward: Product, size: int, symmetric: bool) -> Array:
+    """Both ends of a symmetric matrix's spectrum, in magnitude; else the largest singular value."""
+    if not symmetric:
+        return eigenpairs(lambda x: forward(backward(x)), size, 1, "LA", EDGE_TOLERANCE)[0] ** 0.5
+    return np.sort(eigenpairs(forward, size, 2, "BE", EDGE_TOLERANCE)[0]) * [-1, 1]
+
+
+def _residual_edges(graph: Graphs, matrix: Matrix, left: Array, right: Array) -> Array:
+    """Those of ``matrix - left right'``, without the diagonal if the graph is hollow."""
+    diagonal = np.sum(left * right, axis=1, keepdims=True) * graph.hollow
+    return _edges(
+        lambda x: matrix @ x - left @ (right.T @ x) + diagonal * x,
+        lambda x: matrix.T @ x - right @ (left.T @ x) + diagonal * x,
+        len(left),
+        graph.symmetric,
+    )
+
+
+def block_residual_edges(blocks: Blocks) -> Array:
+    """``(L, 1 or 2)``: the ends of the spectra of the standardised residuals. They tend to 2."""
+    labels, size = blocks.labels, len(blocks.shares)
+    hard = blocks.hardened
+    roots, found = np.sqrt(hard.weights), []
+    inverse = np.divide(1, roots, np.zeros_like(roots), where=roots > 0)
+    scales = (hard.law.variance(hard.inner_rates) * hard.dispersion * (size - 1)) ** -0.5
+    for matrix, rates, scale in zip(hard.graphs.layers, hard.rates, scales, strict=True):
+        cells = sparse.coo_array(matrix)
+        rows, columns = cells.coords
+        values = inverse[0, rows] * inverse[1, columns] * scale[labels[rows], labels[columns]]
+        scaled = sparse.csr_array((values * cells.data, cells.coords), cells.shape)
+        fit = (rates * scale)[labels] * roots[0, :, None], hard.shares * roots[1, :, None]
+        found.append(_residual_edges(hard.graphs, scaled, *fit))
+    return np.array(found)
+
+
+def _redraw(blocks: Blocks, rng: np.random.Generator) -> Blocks:
+    """New graphs from the fit, with the nodes sorted so that their order has no say."""
+    order = np.lexsort([*blocks.weights, blocks.labels])
+    labels, weights, graphs = blocks.labels[order], blocks.weights[:, order], blocks.graphs
+    layers = [
+        draw_blocks(labels, rates, weights, graphs.symmetric, graphs.hollow, rng)
+        for rates in blocks.rates
+    ]
+    shares = np.eye(blocks.shares.shape[1])[labels]
+    return replace(blocks, graphs=replace(graphs, layers=layers), shares=shares)
+
+
+def goodness_of_fit(
+    blocks: Blocks, known_labels: bool, draws: int, rng: np.random.Generator
+) -> Verdict:
+    """Lei's test. Labels that were estimated are estimated again in each draw."""
+    observed = block_residual_edges(blocks)
+    if not draws:
+        statistic = blocks.graphs.n_nodes ** (2 / 3) * (observed.max() - 2)
+        return Verdict(statistic, min(1.0, observed.size * float(tracy_widom_tail(statistic))))
+
+    def draw() -> Array:
+        steps = 0 if known_labels else REFITTING_STEPS
+        return block_residual_edges(refine(_redraw(blocks, rng), steps, tol=1e-3)[0])
+
+    return bootstrap(observed, draw, draws)
+
+
+def _whitened_edges(graph: Graphs, spectrum: Spectrum) -> Array:
+    """Rows and columns are scaled by their own noise, so the ends hardly depend on the fit."""
+    left, right = spectrum.left * spectrum.values, spectrum.right
+    residuals = Residuals(graph, left, right)
+    rows, columns = (
+        sparse.diags_array((sums + 0.1 * sums.mean()).clip(1e-300) ** -0.5)
+        for sums in (residuals.energy, residuals.transposed.energy)
+    )
+    edges = _residual_edges(graph, rows @ graph.layers[0] @ columns, rows @ left, columns @ right)
+    return edges * np.sqrt(residuals.energy.mean())
+
+
+def rank_by_bootstrap(graph: Graphs, rank: int, draws: int, rng: np.random.Generator) -> Verdict:
+    """Whether the residuals of a low-rank fit have a larger value than noise would."""
+    spectrum = decompose(graph.layers[0], rank, graph.symmetric)
+    order, root = np.lexsort(spectrum.left.round(7).T[::-1]), spectrum.signal**0.25
+    left = spectrum.left[order] * root * np.sign(spectrum.values)
+
+    def draw() -> Array:
+        matrix = draw_products(
+            left, spectrum.right[order] * root, graph.symmetric, graph.hollow, rng
+        )
+        drawn = decompose(matrix, rank, graph.symmetric, tol=1e-5)
+        return _whitened_edges(replace(graph, layers=[matrix]), drawn)
+
+    return bootstrap(_whitened_edges(graph, spectrum), draw, draws)
+
+
+def rank_by_subsample(graph: Graphs, rank: int, rng: np.random.Generator) -> Verdict:
+    """Theorem 20: the sum of a random one in ``sqrt(n)`` of the residuals."""
+    spectrum, size = decompose(graph.layers[0], rank, graph.symmetric), graph.n_nodes
+    left, right = spectrum.left * spectrum.values, spectrum.right
+    order, share = np.lexsort(left.round(7).T[::-1]), size**-0.5
+    level = np.full((size, 1), np.sqrt(share))
+    picked = draw_products(level, level, graph.symmetric, graph.hollow, rng)
+    picked = picked[np.argsort(order)][:, np.argsort(order)]
+    total = (picked * graph.layers[0]).sum() - np.vdot(left, picked @ right)
+    variance = Residuals(graph, left, right).energy.sum() * (1 + graph.symmetric) * share
+    statistic = float(total / np.sqrt(variance))
+    return Verdict(statistic, float(2 * special.ndtr(-abs(statistic))))
+
+
+def subspace_gap(pair: Graphs, spectra: list[Spectrum]) -> float:
+    """Theorem 21's distance between two graphs' vectors, over what their noise alone would give."""
+    first, second = spectra
+    turn = orthogonal_procrustes(first.left, second.left)[0]
+    expected = 0.0
+    for layer, (each, axes) in enumerate(zip(spectra, (turn, np.eye(len(turn))), strict=True)):
+        fit = Residuals(pair.select(layer), each.left * each.values, each.right)
+        gain = each.right / each.divisor @ axes * second.values
+        expected += fit.transposed.energy @ np.sum(gain**2, axis=1)
+    return float(np.sum(((first.left @ turn - second.left) * second.values) ** 2) / expected)
+
+
+def same_memberships(
+    blocks: Blocks, spectra: list[Spectrum], draws: int, rng: np.random.Generator
+) -> Verdict:
+    """``blocks`` is the fit of two graphs with one set of memberships."""
+
+    def draw() -> Array:
+        pair = _redraw(blocks, rng).graphs
+        drawn = [decompose(a, len(blocks.rates[0]), pair.symmetric, tol=1e-5) for a in pair.layers]
+        return np.array(subspace_gap(pair, drawn))
+
+    return bootstrap(np.array(subspace_gap(blocks.graphs, spectra)), draw, draws)

@@ -1,0 +1,154 @@
+"""Embeddings of many layers in which each node has one position."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from mlnet._typing import Array
+from mlnet.spectral.adjacency import adjacency_rows
+from mlnet.spectral.graphs import Graphs, Matrix
+from mlnet.spectral.rows import Rows
+from mlnet.spectral.solvers import Product, eigenpairs, signed
+from mlnet.spectral.spectrum import Spectrum, check_rank, decompose, from_left
+
+HETEROPCA_ROUNDS = 8
+WEIGHT_ROUNDS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Joint:
+    """An embedding of several layers.
+
+    Attributes
+    ----------
+    sides
+        The senders' rows, and the receivers' if the graphs are directed.
+    in_layer
+        The rows of one layer, for the methods in which nodes may move.
+    """
+
+    sides: list[Rows]
+    clear: Array
+    in_layer: Callable[[int], Rows] | None = None
+    weights: Array | None = None
+
+
+class Basis(NamedTuple):
+    """Orthonormal ``(n, d)`` vectors, with the gain that `Rows` describes."""
+
+    vectors: Array
+    gain: Array
+
+
+def mase(graphs: Graphs, rank: int) -> Joint:
+    """The subspace that is closest to those of the single layers."""
+    spectra = [decompose(a, rank, graphs.symmetric) for a in graphs.layers]
+    sides = [spectra, [each.transposed for each in spectra]][: len(graphs.sides)]
+    bases: list[Basis] = []
+    for side in sides[::-1]:
+        stacked = np.hstack([each.left for each in side])
+        values, axes = eigenpairs((stacked.T @ stacked).__matmul__, stacked.shape[1], rank, "LA")
+        check_rank(values)
+        vectors = signed(stacked @ axes / np.sqrt(values))
+        gain = [each.right / each.divisor @ (each.left.T @ vectors / values) for each in side]
+        bases.insert(0, Basis(vectors, np.array(gain)))
+    # A dimension is clear if it lies mostly in a clear part of some layer.
+    seen = [np.sum((each.left[:, each.clear].T @ vectors) ** 2, axis=0) for each in spectra]
+    return Joint(_shared(graphs, bases), np.max(seen, axis=0) > 0.4)
+
+
+def unfolded(graphs: Graphs, rank: int) -> Joint:
+    """The singular vectors of the layers side by side."""
+    sides = graphs.sides
+    spectra = [side_by_side(side, rank, rounds=None) for side in sides]
+    check_rank(spectra[0].values)
+    rows = [adjacency_rows(side, spectrum) for side, spectrum in zip(sides, spectra, strict=True)]
+    root, anchors = np.sqrt(spectra[0].values), rows[0].positions[None]
+    gain = anchors / spectra[0].transposed.divisor
+
+    def in_layer(layer: int) -> Rows:
+        own = spectra[0].right.reshape(len(graphs.layers), -1, rank)[layer] * root
+        return Rows(graphs.transposed.select(layer), own, gain, own[None], anchors)
+
+    return Joint(rows, spectra[0].clear, in_layer)
+
+
+def heteropca(graphs: Graphs, rank: int, rounds: int = HETEROPCA_ROUNDS) -> Joint:
+    """The eigenvectors of ``sum_l A_l A_l'``, its diagonal emptied and refilled from the fit."""
+    spectra = [side_by_side(side, rank, rounds) for side in graphs.sides]
+    check_rank(spectra[0].values)
+    shape = len(graphs.layers), graphs.n_nodes, rank
+    bases = [Basis(each.left, (each.right / each.divisor).reshape(shape)) for each in spectra]
+    return Joint(_shared(graphs, bases), spectra[0].clear)
+
+
+def weighted(graphs: Graphs, rank: int, weights: Array | None = None) -> Joint:
+    """The eigenvectors of a weighted sum of the layers; by default with the best weights."""
+    if weights is None:
+        bases = [side_by_side(side, rank, rounds=0).left for side in graphs.sides]
+        for _ in range(WEIGHT_ROUNDS):
+            spectrum = _of_sum(graphs, rank, _best_weights(graphs, bases[0], bases[-1]))
+            bases = [spectrum.left, spectrum.right]
+        weights = _best_weights(graphs, *bases)
+    spectrum = _of_sum(graphs, rank, weights)
+    check_rank(spectrum.values)
+    sides = [spectrum, spectrum.transposed][: len(graphs.sides)]
+    shared = [Basis(s.left, np.multiply.outer(weights, s.right / s.divisor)) for s in sides]
+    return Joint(_shared(graphs, shared), spectrum.clear, weights=weights)
+
+
+def _shared(graphs: Graphs, bases: list[Basis]) -> list[Rows]:
+    """The rows of the model ``P_l = U S_l V'``."""
+    rows = []
+    for side, own, other in zip(graphs.sides, bases, bases[::-1], strict=True):
+        scores = own.vectors.T @ side.times(other.vectors)
+        left = np.broadcast_to(own.vectors, own.gain.shape)
+        rows.append(Rows(side, own.vectors, own.gain, left, other.vectors @ scores.mT))
+    return rows
+
+
+def side_by_side(graphs: Graphs, rank: int, rounds: int | None) -> Spectrum:
+    """With ``rounds``, the diagonal of the sum of squares is emptied and so often refilled."""
+    gram, energy = _gram(graphs), graphs.energy.sum(axis=0)[:, None]
+    change = energy * (0 if rounds is None else -1)
+
+    def product(x: Array) -> Array:
+        return gram(x) + change * x
+
+    for _ in range((rounds or 0) + 1):
+        values, vectors = eigenpairs(product, len(energy), rank, "LA")
+        change = vectors**2 @ values.clip(0)[:, None] - energy
+    images = graphs.transposed.times(vectors).reshape(-1, rank)
+    return from_left(vectors, images, (energy[:, 0], graphs.transposed.energy.ravel()))
+
+
+def _gram(graphs: Graphs) -> Product:
+    if any(map(sparse.issparse, graphs.layers)):
+        wide = sparse.hstack([sparse.csr_array(a) for a in graphs.layers], format="csr")
+        return lambda x: wide @ (wide.T @ x)
+    total: Matrix = sum(a @ a.T for a in graphs.layers)
+    return total.__matmul__
+
+
+def _best_weights(graphs: Graphs, left: Array, right: Array) -> Array:
+    """Those with the most contrast between nodes for their noise.
+
+    For equal blocks they are Theorem 28's, ``(a - b) / (a (1 - a) + (K - 1) b (1 - b))``.
+    """
+    explained = np.sum((left.T @ graphs.times(right)) ** 2, axis=(1, 2))
+    total = graphs.energy.sum(axis=1)
+    spread = np.sqrt(np.maximum(total - explained, 1e-12 * total.max()))
+    left, right = left - left.mean(axis=0), right - right.mean(axis=0)
+    contrasts = (left.T @ graphs.times(right)).reshape(len(spread), -1) / spread[:, None]
+    weights = signed(np.linalg.svd(contrasts, full_matrices=False)[0][:, :1])[:, 0] / spread
+    return weights / np.abs(weights).sum()
+
+
+def _of_sum(graphs: Graphs, rank: int, weights: Array) -> Spectrum:
+    """Negative weights could cancel the layers' level, so it is put back as a constant."""
+    total, size = sum(w * a for w, a in zip(weights, graphs.layers, strict=True)), graphs.n_nodes
+    level = (np.abs(weights) - weights) @ graphs.degrees.mean(axis=1) / size
+    return decompose(total, rank, graphs.symmetric, level=level)

@@ -1,0 +1,89 @@
+"""The omnibus embedding, from products with the layers alone."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mlnet._typing import Array
+from mlnet.spectral.graphs import Graphs, multiply
+from mlnet.spectral.joint import Joint
+from mlnet.spectral.residuals import Residuals
+from mlnet.spectral.rows import Rows
+from mlnet.spectral.solvers import eigenpairs
+from mlnet.spectral.spectrum import Spectrum, check_rank
+
+
+@dataclass(frozen=True, eq=False)
+class OmnibusRows(Rows):
+    """A position mixes the layers, so a hypothesis moves each by its ``shares`` in that mix."""
+
+    shares: Array
+
+    def linearised(self, node: int, at: Array) -> tuple[Array, Array]:
+        moves = np.outer(self.shares / (self.shares @ self.shares), at - self.positions[node])
+        return np.einsum("ljk,lk->lj", self.right, self.left[:, node] + moves), self.gain
+
+
+def omnibus(graphs: Graphs, rank: int) -> Joint:
+    """Embed the matrix whose block ``(l, m)`` is ``(A_l + A_m) / 2``."""
+    n_layers = len(graphs.layers)
+    values, vectors = _leading(graphs, rank)
+    check_rank(values)
+    own = vectors.reshape(n_layers, -1, rank) * np.sqrt(np.abs(values))
+    mean = own.mean(axis=0)
+    # Each layer's edges are fitted by regressing its rows on the mean positions.
+    right = np.broadcast_to(mean * np.sign(values), own.shape)
+    left = graphs.times(right[0]) @ np.linalg.pinv(right[0].T @ right[0])
+    variances = np.array(
+        [Residuals(graphs.select(m), left[m], right[m]).energy for m in range(n_layers)]
+    )
+    spectrum = _with_noise(values, vectors, variances)
+
+    def rows(weights: Array) -> Rows:
+        """Those of a weighted mean of the layers' positions."""
+        gain = (own + np.multiply.outer(weights, n_layers * mean)) / (2 * spectrum.divisor)
+        shares = (weights + 1 / n_layers) / 2
+        return OmnibusRows(graphs, np.tensordot(weights, own, 1), gain, left, right, shares)
+
+    return Joint(
+        [rows(np.full(n_layers, 1 / n_layers))],
+        spectrum.clear,
+        lambda layer: rows((np.arange(n_layers) == layer).astype(float)),
+    )
+
+
+def _leading(graphs: Graphs, rank: int) -> tuple[Array, Array]:
+    """The eigenpairs largest in magnitude among those that the layers mostly agree on.
+
+    Where layers differ, each dimension has a twin of the other sign that holds only differences.
+    """
+    n_layers, size = len(graphs.layers), graphs.n_nodes
+
+    def product(stacked: Array) -> Array:
+        parts = stacked.reshape(n_layers, size, -1)
+        total = parts.sum(axis=0)
+        both = np.array(
+            [
+                [multiply(a, total, True), multiply(a, x, True)]
+                for a, x in zip(graphs.layers, parts, strict=True)
+            ]
+        )
+        return (both[:, 0] + both[:, 1].sum(axis=0)).reshape(stacked.shape) / 2
+
+    count = rank
+    while True:
+        values, vectors = eigenpairs(product, n_layers * size, count)
+        agreement = np.sum(vectors.reshape(n_layers, size, -1).sum(axis=0) ** 2, axis=0) / n_layers
+        twins = agreement < 0.45
+        if count - twins.sum() >= rank or count >= 2 * rank:
+            kept = np.sort(np.argsort(twins, kind="stable")[:rank])
+            return values[kept], vectors[:, kept]
+        count = min(rank + twins.sum(), 2 * rank)
+
+
+def _with_noise(values: Array, vectors: Array, variances: Array) -> Spectrum:
+    """Give the omnibus matrix the row energy of independent noise with the same effect."""
+    n_layers = len(variances)
+    noise = ((n_layers**2 + 2 * n_layers) * variances + variances.sum(axis=0)).ravel() / 4
+    energy = noise + vectors**2 @ values**2
+    return Spectrum(values, vectors, vectors, (energy, energy))

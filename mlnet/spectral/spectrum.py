@@ -1,0 +1,142 @@
+"""A truncated decomposition, with how much of each of its values is noise."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from mlnet._typing import Array
+from mlnet.errors import Refusal
+from mlnet.spectral.graphs import Matrix, multiply, row_energy
+from mlnet.spectral.solvers import TOLERANCE, eigenpairs
+
+#: A value below this share of the first is rounding error.
+NOTHING = 1e-6
+#: The tolerance at which a value is known well enough to tell it from the noise.
+ROUGH = 1e-2
+
+
+@dataclass(frozen=True, eq=False)
+class Spectrum:
+    """A matrix is about ``left * values @ right.T``; if it is symmetric, ``right is left``.
+
+    ``energy`` holds the sums of squares of its rows and of its columns.
+    """
+
+    values: Array
+    left: Array
+    right: Array
+    energy: tuple[Array, Array]
+
+    @property
+    def transposed(self) -> "Spectrum":
+        return Spectrum(self.values, self.right, self.left, self.energy[::-1])
+
+    @cached_property
+    def _overlaps(self) -> tuple[Array, Array]:
+        """For each side, the energy that each vector meets, and each dimension's part in it."""
+        squares = (self.left**2, self.right**2)
+        total = [energy @ square for energy, square in zip(self.energy, squares, strict=True)]
+        return np.array(total), np.array([(s.T @ s) * self.values**2 for s in squares])
+
+    def noise_without(self, dimensions: Array) -> Array:
+        """``(2, d)``: the residual energy of a row and of a column, as each vector weighs it."""
+        total, parts = self._overlaps
+        return np.maximum(total - parts @ dimensions, 0)
+
+    @cached_property
+    def clear(self) -> Array:
+        """Mark the dimensions that stand clear of the noise.
+
+        Each is judged with itself still counted as noise: a vector that sits on one hub would
+        otherwise explain that hub's edges away.
+        """
+        clear = np.zeros(len(self.values), dtype=bool)
+        margin = 2 + 5 / np.sqrt(len(self.left))
+        for k in range(len(clear)):
+            noise = self.noise_without(clear)
+            clear[k] = signal(self.values, *noise)[k] > margin * np.sqrt(noise[:, k].prod())
+        return clear & (np.abs(self.values) > NOTHING * np.abs(self.values).max())
+
+    @cached_property
+    def noise(self) -> Array:
+        return self.noise_without(self.clear)
+
+    @cached_property
+    def signal(self) -> Array:
+        """The squares of the values without noise."""
+        return signal(self.values, *self.noise)
+
+    @property
+    def noise_share(self) -> Array:
+        """About how much of each clear vector is noise; 0 for the others."""
+        return self.clear * np.sqrt(self.noise.prod(axis=0)) / self.signal
+
+    @property
+    def divisor(self) -> Array:
+        """A row of ``left`` responds to its own edges as ``right / divisor``.
+
+        It is smaller than ``values``, because the row also pulls its neighbours' rows along.
+        """
+        sizes = np.abs(self.values).clip(1e-100)
+        divisor = np.clip((self.signal + self.noise[1]) / sizes, 1e-100, sizes)
+        return np.copysign(divisor, self.values)
+
+    @cached_property
+    def row_response(self) -> Array:
+        """``(n, d)``: how much more than ``divisor`` says a row responds, given its noise."""
+        own = self.energy[0] - self.left**2 @ (self.values**2 * self.clear)
+        excess = (own[:, None] - self.noise[0]) / (self.divisor * self.transposed.divisor)
+        return 1 / (1 - excess * self.clear).clip(0.5)
+
+
+def signal(values: Array, row_noise: Array, column_noise: Array) -> Array:
+    """Solve ``value^2 s = (s + row_noise) (s + column_noise)``; or give ``s`` at the edge."""
+    edge = np.sqrt(row_noise * column_noise)
+    half = np.maximum((values**2 - row_noise - column_noise) / 2, edge)
+    return half + np.sqrt(half**2 - edge**2)
+
+
+def decompose(
+    matrix: Matrix, rank: int, symmetric: bool, tol: float = TOLERANCE, level: float = 0.0
+) -> Spectrum:
+    """The eigenpairs largest in magnitude, or the leading singular triples, of matrix + level."""
+    size = matrix.shape[0]
+
+    def times(side: Matrix, x: Array) -> Array:
+        image = multiply(side, x, symmetric)
+        return image + level * x.sum(axis=0) if level else image
+
+    def energy(side: Matrix) -> Array:
+        return row_energy(side) + (level and level * (2 * side.sum(axis=1) + size * level))
+
+    if symmetric:
+        values, vectors = eigenpairs(lambda x: times(matrix, x), size, rank, tol=tol)
+        return Spectrum(values, vectors, vectors, (energy(matrix),) * 2)
+    left = eigenpairs(lambda x: times(matrix, times(matrix.T, x)), size, rank, "LA", tol)[1]
+    return from_left(left, times(matrix.T, left), (energy(matrix), energy(matrix.T)))
+
+
+def from_left(left: Array, images: Array, energy: tuple[Array, Array]) -> Spectrum:
+    """The spectrum whose left vectors the transposed matrix maps to ``images``."""
+    values = np.linalg.norm(images, axis=0)
+    return Spectrum(values, left, images / values.clip(1e-300), energy)
+
+
+def check_rank(values: Array) -> None:
+    """Refuse more dimensions than the matrix has."""
+    if (count := np.count_nonzero(np.abs(values) > NOTHING * np.abs(values).max())) < len(values):
+        raise Refusal(
+            f"rank={len(values)} is more than the data allow: their matrix has rank {count}"
+        )
+
+
+def clear_rank(clear_at: Callable[[int], Array], most: int) -> int:
+    """The last dimension that stands clear of the noise, looking two beyond it; at least 1."""
+    count = min(4, most)
+    while True:
+        found = int(np.flatnonzero(clear_at(count)).max(initial=0)) + 1
+        if found + 2 <= count or count == most:
+            return found
+        count = min(2 * count, most)
