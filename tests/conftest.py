@@ -25,6 +25,14 @@ OTHER_FAMILIES = [
 ]
 
 
+INDEFINITE = np.array([[0.5, 0.1, 0.2], [0.1, 0.15, 0.6], [0.2, 0.6, 0.2]])
+POSITIVE = np.array([[0.7, 0.2], [0.2, 0.5]])
+
+
+def blocks_of(*sizes):
+    return np.repeat(range(len(sizes)), sizes)
+
+
 def family_id(case):
     family = case["family"] if isinstance(case, dict) else case
     return f"{type(family).__name__}-{type(family.link).__name__}"
@@ -57,11 +65,11 @@ def influence(request):
 
 @pytest.fixture(scope="session")
 def real_table():
-    def read(name):
+    def read(name, file="edges.csv.gz"):
         folder = Path(os.environ.get("MLNET_DATA", ""), name)
         if not folder.is_dir():
             pytest.skip(f"no real networks: set MLNET_DATA to a folder that holds {name}")
-        return pd.read_csv(folder / "edges.csv.gz")
+        return pd.read_csv(folder / file)
 
     return read
 

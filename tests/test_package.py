@@ -14,6 +14,7 @@ from mlnet.cli import main
 ROOT = Path(__file__).parents[1]
 PACKAGE = Path(mlnet.__file__).parent
 ARRAY_LAYERS = ["families", "engine", "predictor", "optimize", "inference", "estimators"]
+ARRAY_LAYERS += ["spectral"]
 
 
 def test_demo(capsys):
@@ -57,6 +58,9 @@ def test_array_layers_import_only_downwards(layer):
         mlnet.models.mode3,
         mlnet.datasets.simulation,
         mlnet.studies.selection,
+        mlnet.blockmodels.blocks,
+        mlnet.blockmodels.embedding,
+        mlnet.blockmodels.multilayer,
     ],
 )
 def test_docstring_examples(module):

@@ -121,6 +121,8 @@ class EstimateResults:
 
     def _effects(self, restriction: constraints.Restriction) -> tuple[Array, Array]:
         columns, rows = restriction.columns, restriction.matrix
+        for name in self.params.index[columns[self.params.iloc[columns].isna()]]:
+            raise Refusal(f"{name} belongs to a layer that has no edge")
         own = self._estimates.covariance(columns)
         covariance = rows @ own @ rows.T
         if np.any(np.diag(covariance) <= 1e-12 * (rows**2 @ np.diag(own))):
