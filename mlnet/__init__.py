@@ -2,6 +2,7 @@
 
 from mlnet import blockmodels, datasets, families
 from mlnet.data.cow import read_cow
+from mlnet.data.readers import read_edges
 from mlnet.datasets.simulation import simulate
 from mlnet.errors import Refusal
 from mlnet.models.loading import load
@@ -25,6 +26,7 @@ __all__ = [
     "load",
     "monte_carlo",
     "read_cow",
+    "read_edges",
     "select_rank",
     "simulate",
 ]

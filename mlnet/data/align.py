@@ -52,7 +52,10 @@ def align(data: Any, nodes: Any, layers: Any, bipartite: bool, name: str) -> Ali
     if hasattr(data, "dims") and hasattr(data, "indexes") and data.ndim == 3:
         data, given, layers = _from_xarray(data, given, layers, bipartite)
     if isinstance(data, Mapping):
-        data, layers = _in_order(data, layers, name)
+        layers = checked_labels(list(data) if layers is None else layers, None, "layers")
+        for label in (label for label in data if label not in layers):
+            raise ValueError(f"layers lacks {label!r}, which is in {name}")
+        data = in_layer_order(data, layers, name)
     if not isinstance(data, list | tuple):
         _check_stack(data, bipartite, name)
         senders, receivers = (
@@ -66,7 +69,7 @@ def align(data: Any, nodes: Any, layers: Any, bipartite: bool, name: str) -> Ali
         raise ValueError(f"{name} has no layer")
     layers = checked_labels(layers, len(data), "layers", name)
     parts = [
-        _layer(part, given, bipartite, f"layer {label} of {name}" if len(data) > 1 else name)
+        as_layer(part, given, bipartite, f"layer {label} of {name}" if len(data) > 1 else name)
         for part, label in zip(data, layers, strict=True)
     ]
     if all(part.labels is None for part in parts):
@@ -132,7 +135,8 @@ def _placed(values: Any, places: list[Array], shape: tuple[int, int]) -> Any:
     return placed
 
 
-def _layer(data: Any, given: tuple[Any, Any], bipartite: bool, name: str) -> Layer:
+def as_layer(data: Any, given: tuple[Any, Any], bipartite: bool, name: str) -> Layer:
+    """A matrix of any kind, checked."""
     if hasattr(data, "adj"):
         return _from_networkx(data, given, bipartite, name)
     if hasattr(data, "dims") and hasattr(data, "to_pandas"):
@@ -201,15 +205,13 @@ def _from_xarray(
     return [*data] if own is None else dict(zip(own, data, strict=True)), given, layers
 
 
-def _in_order(by_layer: Mapping[Any, Any], layers: Any, name: str) -> tuple[list[Any], Any]:
-    if layers is None:
-        return list(by_layer.values()), list(by_layer)
-    layers = checked_labels(layers, None, "layers")
-    for label in (label for label in layers if label not in by_layer):
+def in_layer_order(by_layer: Mapping[Any, Any], layers: pd.Index, name: str) -> list[Any]:
+    """The entry of each layer."""
+    places = pd.Index(list(by_layer), tupleize_cols=False).get_indexer(layers)
+    for label in layers[places < 0]:
         raise ValueError(f"{name} has no layer {label!r}; {near_matches(label, by_layer)}")
-    for label in (label for label in by_layer if label not in layers):
-        raise ValueError(f"layers lacks {label!r}, which is in {name}")
-    return [by_layer[label] for label in layers], layers
+    entries = list(by_layer.values())
+    return [entries[place] for place in places]
 
 
 def _check_stack(data: Any, bipartite: bool, name: str) -> None:

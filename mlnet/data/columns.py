@@ -8,10 +8,22 @@ from pandas.api import types
 from mlnet.data.labels import near_matches
 
 
+def is_table(data: Any) -> bool:
+    """Whether this is a pandas, Polars or Arrow table."""
+    return isinstance(data, pd.DataFrame) or (
+        hasattr(data, "to_pandas") and hasattr(data, "schema")
+    )
+
+
 def as_frame(data: Any) -> pd.DataFrame:
-    """A pandas table from a pandas, Polars or Arrow one."""
-    if not isinstance(data, pd.DataFrame):
-        raise TypeError(f"data must be a pandas DataFrame; got {type(data).__name__}")
+    """The table in pandas."""
+    if not is_table(data):
+        raise TypeError(f"data must be a pandas, Polars or Arrow table; got {type(data).__name__}")
+    data = data if isinstance(data, pd.DataFrame) else data.to_pandas()
+    if data.columns.has_duplicates:
+        raise ValueError(
+            f"the table has more than one column {data.columns[data.columns.duplicated()][0]!r}"
+        )
     if data.empty:
         raise ValueError("the table has no rows")
     return data

@@ -104,7 +104,7 @@ def _codes(
             raise ValueError(
                 f"the {role} column {columns[role].name!r} has no label in {missing.sum():,} of "
                 f"its rows, such as row {columns[role].index[missing.argmax()]}; if a label is "
-                "spelt NA, read the file with keep_default_na=False"
+                "spelt NA, read the file with mlnet.read_edges"
             )
     seen = [uniques for _, uniques in factorized.values()]
     if given is None:

@@ -1,13 +1,17 @@
 """Evaluate a formula on the rows of a table."""
 
+from tokenize import TokenError
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import patsy
+import patsy.builtins
 from pandas.api import types
 
 from mlnet._typing import Array
+from mlnet.data.labels import near_matches
+from mlnet.data.limits import check_design_size
 
 
 class Design(NamedTuple):
@@ -29,20 +33,32 @@ def evaluate(
 
     The effects hold the intercept, so it is always coded and always left out.
     """
+    columns = PlainColumns(data)
+    scope = patsy.EvalEnvironment([{"C": _categorical}, scope.namespace, {"np": np}], scope.flags)
     try:
         description = patsy.ModelDesc.from_formula(formula)
         if len(description.lhs_termlist) != 1 or len(description.lhs_termlist[0].factors) != 1:
             raise ValueError(f"the formula needs one response, as in 'y ~ x'; got {formula!r}")
-        columns, scope = PlainColumns(data), scope.with_outer_namespace({"np": np})
         response = description.lhs_termlist[0]
-        terms = [term for term in description.rhs_termlist if term.factors]
+        terms = [
+            patsy.Term([_Factor(factor.code, factor.origin) for factor in term.factors])
+            for term in description.rhs_termlist
+            if term.factors
+        ]
         with np.errstate(divide="ignore", invalid="ignore"):
             values = (
                 _response_values(response, columns, scope) if with_response else np.zeros(len(data))
             )
             covariates, learnt = _covariates(terms, columns, scope) if terms else ({}, False)
-    except patsy.PatsyError as error:
-        raise ValueError(f"cannot evaluate the formula: {error}") from error
+    except (patsy.PatsyError, SyntaxError, TokenError) as error:
+        cause = str(getattr(error, "message", error)).rstrip(".")
+        if isinstance(unknown := error.__cause__, NameError):
+            cause = f"the table has no column {unknown.name!r}; "
+            cause += near_matches(unknown.name, data.columns)
+        hints = (_numbers_as_text(data[name], name) for name in columns.used)
+        raise ValueError(
+            "; ".join([f"cannot evaluate the formula: {cause}", *filter(None, hints)])
+        ) from error
     if values.shape != (len(data),):
         raise ValueError(f"the response {response.name()} must have one value for each row")
     return Design(response.name(), values, covariates, learnt)
@@ -56,8 +72,50 @@ def _response_values(term: patsy.Term, columns: Any, scope: patsy.EvalEnvironmen
         factor.memorize_finish(state, number)
     values = np.asarray(factor.eval(state, columns))
     if values.dtype.kind not in "biuf":
-        raise TypeError(f"the response {term.name()} must be numeric, but it holds text or objects")
+        raise TypeError(f"the response must be numeric; {_numbers_as_text(values, term.name(), 0)}")
     return values
+
+
+def _numbers_as_text(values: Any, name: str, least_share: float = 0.5) -> str:
+    """The complaint about text that is mostly meant as numbers, or else nothing."""
+    distinct = pd.Series(pd.unique(values)).dropna()
+    if types.is_numeric_dtype(values) or distinct.empty:
+        return ""
+    text = distinct.astype(str)
+    if text.str.fullmatch(r"[^\w.]*[0-9][0-9.,\s]*([eE][-+]?[0-9]+)?\W*").mean() < least_share:
+        return ""
+    odd = text[pd.to_numeric(text, errors="coerce").isna() | text.str.match("0[0-9]")]
+    return (
+        f"{name} holds text such as {[*odd[:1], text.iloc[0]][0]!r}, which is not read as a number"
+    )
+
+
+def _coded(values: Any) -> pd.Categorical:
+    """patsy would visit each row in Python, and allocate for any number of levels."""
+    coded = pd.Categorical(values)
+    check_design_size(len(coded), len(coded.categories))
+    return coded
+
+
+def _categorical(data: Any, contrast: Any = None, levels: Any = None) -> Any:
+    """patsy's ``C``."""
+    plain = levels is None and isinstance(data, pd.Series) and data.dtype != bool
+    return patsy.builtins.C(_coded(data) if plain else data, contrast, levels)
+
+
+class _Factor(patsy.EvalFactor):
+    """A factor whose text is coded at once, unless that text is numbers that were misread."""
+
+    def eval(self, memorize_state: Any, data: Any) -> Any:
+        values = super().eval(memorize_state, data)
+        if not isinstance(values, pd.Series) or values.dtype != object:
+            return values
+        coded = _coded(values)
+        if coded.categories.inferred_type != "boolean" and (
+            complaint := _numbers_as_text(coded, self.code)
+        ):
+            raise ValueError(f"{complaint}; correct it, or write C({self.code}) for categories")
+        return coded
 
 
 class _MarkMissing(patsy.NAAction):
@@ -71,12 +129,14 @@ class _MarkMissing(patsy.NAAction):
 
 def _covariates(terms: list[patsy.Term], columns: Any, scope: Any) -> tuple[dict[str, Array], bool]:
     action = _MarkMissing()
-    description = patsy.ModelDesc([], [patsy.INTERCEPT, *terms])
-    matrix = patsy.dmatrix(description, columns, eval_env=scope, NA_action=action)
+    (info,) = patsy.design_matrix_builders(
+        [[patsy.INTERCEPT, *terms]], lambda: iter([columns]), scope, action
+    )
+    check_design_size(columns.n_rows, len(info.column_names))
+    (matrix,) = patsy.build_design_matrices([info], columns, NA_action=action)
     values = np.asarray(matrix)
     # A missing number leaves its own NaN; a missing category has left nothing yet.
     unmarked = np.flatnonzero(action.missing & ~np.isnan(values).any(axis=1))
-    info = matrix.design_info
     for term, span in info.term_slices.items():
         if any(info.factor_infos[factor].type == "categorical" for factor in term.factors):
             values[unmarked, span] = np.nan
@@ -88,12 +148,21 @@ class PlainColumns:
     """A table's columns in the dtypes that patsy knows, converted when they are used."""
 
     def __init__(self, data: pd.DataFrame) -> None:
-        self._data = data
+        self._data, self.n_rows = data, len(data)
+        self.used: dict[str, pd.Series] = {}
 
     def __getitem__(self, name: str) -> pd.Series:
-        values = self._data[name]
+        if name not in self.used:
+            self.used[name] = self._plain(self._data[name])
+        return self.used[name]
+
+    @staticmethod
+    def _plain(values: pd.Series) -> pd.Series:
         if isinstance(values.dtype, np.dtype | pd.CategoricalDtype):
             return values
         if not types.is_numeric_dtype(values):
-            return values.astype(object).where(values.notna(), None)
+            codes, distinct = values.factorize()
+            return pd.Series(
+                np.append(distinct.to_numpy(object), [None])[codes], values.index, object
+            )
         return values.astype(float if values.hasnans else values.dtype.numpy_dtype)

@@ -95,4 +95,6 @@ def _per_row(data: pd.DataFrame, value: Any, argument: str) -> Array:
         raise ValueError(f"{argument} must have the index of the table")
     if np.shape(value) != (len(data),):
         raise ValueError(f"{argument} must be a column name or have one value for each row")
-    return pd.Series(value).to_numpy(dtype=np.float64, na_value=np.nan)
+    if not pd.api.types.is_numeric_dtype(values := pd.Series(value)):
+        raise TypeError(f"{argument} must be numeric; it is {values.dtype}")
+    return values.to_numpy(dtype=np.float64, na_value=np.nan)

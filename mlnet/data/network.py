@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 
 from mlnet._typing import Array
-from mlnet.data.labels import checked_labels, near_matches, sequence_key, side_labels
+from mlnet.data.align import align
+from mlnet.data.labels import near_matches, sequence_key
+from mlnet.data.response import regressor_cells, response_cells
 from mlnet.engine.source import Cells, Source
 from mlnet.engine.sweep import sweep
-from mlnet.engine.tiles import by_layer
+from mlnet.engine.tiles import Tile, by_layer
 from mlnet.families import Binomial, Gaussian, Likelihood, likelihood_for
 
 
@@ -75,15 +77,16 @@ def build_network(
     layers: Any,
     ordered: bool | None,
 ) -> Network:
-    """Check the arguments of a model. The response is neither copied nor converted."""
+    """Check the arguments of a model."""
     if bipartite and directed is False:
         raise ValueError("a bipartite network has no reverse edges; leave directed at its default")
-    y, mask = _response(endog, bipartite)
-    senders, receivers = (
-        checked_labels(labels, count, "nodes")
-        for labels, count in zip(side_labels(nodes, bipartite), y.shape[1:], strict=True)
-    )
-    layer_labels = checked_labels(layers, y.shape[0], "layers")
+    aligned = align(endog, nodes, layers, bipartite, "endog")
+    (y, mask), (senders, receivers) = response_cells(aligned, bipartite), aligned.nodes
+    layer_labels = aligned.layers
+
+    def on_cells(values: Any, name: str) -> Array:
+        return regressor_cells(values, aligned.nodes, layer_labels, name, aligned.rearranged)
+
     likelihood = layer_likelihood(family, layer_labels, trials is not None)
     has_nan = y.dtype.kind == "f" and any(np.isnan(y[tile]).any() for tile in by_layer(y.shape))
     source = Source(y, mask=mask, has_nan=has_nan, self_loops=self_loops, bipartite=bipartite)
@@ -93,7 +96,7 @@ def build_network(
             y, member.support.holds, f"the response must be {member.support.words}", where
         )
     if trials is not None:
-        trials = _checked_trials(broadcastable(trials, y.shape, "trials"), y, likelihood, checks)
+        trials = _checked_trials(on_cells(trials, "trials"), y, likelihood, checks)
         if (trials == 0).any():
             # A cell without a trial says nothing.
             source = replace(
@@ -103,16 +106,16 @@ def build_network(
 
     if exog is not None and not isinstance(exog, Mapping):
         raise TypeError("exog must be a dict of name to array, such as {'distance': distance}")
-    given = {str(name): broadcastable(x, y.shape, name) for name, x in (exog or {}).items()}
+    given = {str(name): on_cells(x, name) for name, x in (exog or {}).items()}
     regressors = {f"covariate {name}": x for name, x in given.items()}
     if offset is not None:
-        regressors["offset"] = offset = broadcastable(offset, y.shape, "offset")
+        regressors["offset"] = offset = on_cells(offset, "offset")
     for name, values in regressors.items():
         checks.require(values, np.isfinite, f"{name} must be finite")
     if exposure is not None:
         if not likelihood.log_link:
             raise ValueError("exposure needs a log link; use offset instead")
-        exposure = broadcastable(exposure, y.shape, "exposure")
+        exposure = on_cells(exposure, "exposure")
         checks.require(exposure, lambda x: np.isfinite(x) & (x > 0), "exposure must be positive")
         with np.errstate(divide="ignore", invalid="ignore"):
             regressors["offset"] = offset = np.log(exposure) + (0 if offset is None else offset)
@@ -162,45 +165,6 @@ def _checked_trials(trials: Array, y: Array, likelihood: Likelihood, checks: "_C
     return trials
 
 
-def _response(endog: Any, bipartite: bool) -> tuple[Array, Array | None]:
-    if isinstance(endog, pd.DataFrame):
-        raise TypeError("endog must be a (T, n, n) array; for a long table use from_formula")
-    if isinstance(endog, list | tuple):
-        if not all(isinstance(layer, np.ndarray | list | tuple) for layer in endog):
-            raise TypeError("a list of layers must hold NumPy arrays with the nodes in one order")
-        if len(shapes := {np.shape(layer) for layer in endog}) > 1:
-            raise ValueError(f"the layers of endog differ in shape: {sorted(shapes)}")
-        endog = np.ma.stack(endog) if any(map(np.ma.isMaskedArray, endog)) else np.array(endog)
-    if not isinstance(endog, np.ndarray):
-        raise TypeError(f"endog must be a (T, n, n) NumPy array; got {type(endog).__name__}")
-    y = np.asarray(endog)
-    if y.dtype.kind not in "biuf":
-        raise TypeError(f"endog must hold real numbers; its dtype is {y.dtype}")
-    if y.ndim != 3:
-        hint = "; for one layer pass endog[None]" * (y.ndim == 2)
-        raise ValueError(f"endog must have the shape (T, n, n); got {y.shape}{hint}")
-    if y.shape[1] != y.shape[2] and not bipartite:
-        hint = "; for layers last pass np.moveaxis(endog, -1, 0)" * (y.shape[0] == y.shape[1])
-        hint += "; if senders and receivers are different nodes pass bipartite=True"
-        raise ValueError(f"endog must have the shape (T, n, n), layers first; got {y.shape}{hint}")
-    if y.shape[0] < 1 or min(y.shape[1:]) < 3:
-        raise ValueError(f"endog needs at least one layer and three nodes; its shape is {y.shape}")
-    return y, np.ma.getmaskarray(endog) if np.ma.is_masked(endog) else None
-
-
-def broadcastable(values: Any, shape: tuple[int, ...], name: str) -> Array:
-    """Numbers as a three-dimensional array that broadcasts to the cells."""
-    if isinstance(values, pd.DataFrame | pd.Series):
-        raise TypeError(f"{name} must be an array: the labels of a pandas object would be ignored")
-    array = np.asanyarray(values)
-    if array.dtype.kind not in "biuf":
-        raise TypeError(f"{name} must hold real numbers; its dtype is {array.dtype}")
-    padded = (1,) * (3 - array.ndim) + array.shape
-    if array.ndim > 3 or any(a not in (1, b) for a, b in zip(padded, shape, strict=True)):
-        raise ValueError(f"{name} has the shape {array.shape}, which does not broadcast to {shape}")
-    return np.ma.filled(array.astype(np.float64, copy=False), np.nan).reshape(padded)
-
-
 def _sequence(layers: pd.Index, ordered: bool | None) -> Array | None:
     key = sequence_key(layers)
     if ordered is None:
@@ -236,7 +200,7 @@ class _Checks:
                 count += int(np.count_nonzero(bad))
                 example = example or tuple(np.argwhere(bad)[0] + tile.corner)
         if example:
-            value = np.broadcast_to(values, self._source.shape)[example]
+            value = Tile(*(slice(place, place + 1) for place in example)).cut(values).item()
             raise ValueError(
                 f"{rule}, and is not in {count} observed cell{'s' * (count > 1)}, such as {value} "
                 f"{self._name(example)}; correct them, or mark their response as missing (NaN)"

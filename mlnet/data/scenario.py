@@ -8,9 +8,10 @@ import pandas as pd
 import patsy
 
 from mlnet._typing import Array
+from mlnet.data.columns import as_frame, is_table
 from mlnet.data.formula import evaluate
 from mlnet.data.labels import near_matches
-from mlnet.data.network import broadcastable
+from mlnet.data.response import broadcastable, regressor_cells
 from mlnet.data.table import Placement
 
 if TYPE_CHECKING:
@@ -21,11 +22,14 @@ def changed_covariates(
     model: "MultilayerLSM", exog: Any, scope: patsy.EvalEnvironment
 ) -> tuple[Array, ...]:
     """The model's covariates, with the changes that a dict or a table gives."""
-    if isinstance(exog, pd.DataFrame):
-        exog = _from_table(model, exog, scope)
+    if is_table(exog):
+        exog = _from_table(model, as_frame(exog), scope)
     if not isinstance(exog, Mapping | None):
         raise TypeError("exog must be a dict of covariate name to values, or a table")
-    changes = {name: broadcastable(x, model.endog.shape, name) for name, x in (exog or {}).items()}
+    changes = {
+        name: regressor_cells(x, model.network.nodes, model.layers, name)
+        for name, x in (exog or {}).items()
+    }
     for name in changes.keys() - model.exog.keys():
         raise ValueError(f"unknown covariate {name!r}; {near_matches(name, model.exog)}")
     return tuple((model.exog | changes).values())

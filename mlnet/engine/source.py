@@ -60,6 +60,11 @@ class Source:
         return self.y.shape
 
     @property
+    def n_pairs(self) -> int:
+        """The cells of one layer."""
+        return self.shape[1] * self.shape[2]
+
+    @property
     def cells_per_observation(self) -> int:
         """What sums over cells are divided by, so that an undirected pair counts once."""
         return 2 if self.symmetric else 1
@@ -72,7 +77,7 @@ class Source:
     @property
     def side(self) -> float:
         """The number of nodes, or the geometric mean of the two numbers."""
-        return float(np.sqrt(self.shape[1] * self.shape[2]))
+        return float(np.sqrt(self.n_pairs))
 
     @cached_property
     def covariate_sizes(self) -> Array:
@@ -81,7 +86,7 @@ class Source:
 
     @property
     def n_dummies(self) -> int:
-        return self.pair_effects * self.shape[1] * self.shape[2]
+        return self.pair_effects * self.n_pairs
 
     @cached_property
     def offset_size(self) -> float:

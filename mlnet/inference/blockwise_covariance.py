@@ -146,7 +146,7 @@ class BlockwiseCovariance(Covariance):
         influence, (n_layers, n_entries, _) = self.influence, self._cross.shape
         source, n_coef = influence.surface.source, len(self.structure.coef)
         if not len(layers):
-            coef = self._shared_errors[:n_coef].reshape(n_coef, source.y[0].size)
+            coef = self._shared_errors[:n_coef].reshape(n_coef, source.n_pairs)
             yield GroupErrors(coef, np.zeros((0, n_entries, coef.shape[-1])))
             return
         if len(layers) < n_layers:

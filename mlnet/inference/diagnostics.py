@@ -42,7 +42,7 @@ def diagnose(point: Point, variance: Sides) -> tuple[Diagnostics, Array]:
     """
     source, likelihood = point.problem.source, point.problem.likelihood
     # Keeps one event in a cell of almost no weight from deciding the dispersion.
-    least_weights = 1e-6 * point.layer_weights / source.y[0].size + np.finfo(source.dtype).tiny
+    least_weights = 1e-6 * point.layer_weights / source.n_pairs + np.finfo(source.dtype).tiny
     most_variance = MOST_VARIANCE / max(point.dispersion, 1e-30)
 
     def kernel(cells: Cells) -> Terms:

@@ -108,11 +108,12 @@ class Summary(summary.Summary):
         rows = [row for table in self._parts for row in [[table.title or ""], *table.lines]]
         output = io.StringIO()
         csv.writer(output, lineterminator="\n").writerows(
-            map(_inert, row) for row in [*rows, [""], *([note] for note in self.notes)]
+            map(inert, row) for row in [*rows, [""], *([note] for note in self.notes)]
         )
         return output.getvalue()
 
 
-def _inert(cell: str) -> str:
+def inert(cell: str) -> str:
+    """Text that a spreadsheet shows, and does not run."""
     formula = cell.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(cell)
     return "'" * formula + cell

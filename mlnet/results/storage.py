@@ -15,6 +15,7 @@ from mlnet._typing import Array
 from mlnet.data.frame import Origin
 from mlnet.data.network import Network
 from mlnet.engine.source import Source
+from mlnet.engine.storage import SparseLayers
 from mlnet.engine.sweep import Sides, available_cores
 from mlnet.errors import WITHOUT_DATA, Refusal
 from mlnet.estimators.form import Form
@@ -39,7 +40,7 @@ if TYPE_CHECKING:
 #: Raise this, and add a migration to `read`, whenever a saved record or field changes.
 FORMAT_VERSION = 1
 RECORDS = (
-    *(Network, Source, Origin, Form, Sample, Sides, Grouping),
+    *(Network, Source, SparseLayers, Origin, Form, Sample, Sides, Grouping),
     *(Estimate, Structure, Plan, Diagnostics, ScoreTest, Orthogonality),
     *(Influence, Surface, Directions, Blocks, Spread, PairErrors, Change, Differences, Scree),
 )

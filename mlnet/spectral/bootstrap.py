@@ -41,11 +41,17 @@ def bootstrap(observed: Array, draw: Callable[[], Array], draws: int) -> Verdict
     The p-value is Tracy and Widom's, or the share of the draws that go further if that is larger.
     """
     values = np.array([np.ravel(observed), *(np.ravel(draw()) for _ in range(draws))])
-    scores = (values - values[1:].mean(axis=0)) / values[1:].std(axis=0, ddof=1).clip(1e-12)
-    largest = TW_MEAN + TW_SPREAD * scores.max(axis=1)
-    tail = min(1.0, values.shape[1] * float(tracy_widom_tail(largest[0])))
-    beyond = np.count_nonzero(largest[1:] >= largest[0])
-    return Verdict(float(largest[0]), max(tail, (beyond + (beyond > 0)) / (draws + 1)))
+
+    def largest(reference: Array) -> Array:
+        spread = reference.std(axis=0, ddof=1).clip(1e-12)
+        return np.max((values - reference.mean(axis=0)) / spread, axis=1)
+
+    statistic = float(TW_MEAN + TW_SPREAD * largest(values[1:])[0])
+    tail = min(1.0, values.shape[1] * float(tracy_widom_tail(statistic)))
+    # For the count, the observed values help to standardise, so that all are exchangeable.
+    observed_score, *scores = largest(values)
+    beyond = int(np.count_nonzero(scores >= observed_score))
+    return Verdict(statistic, max(tail, (beyond + (beyond > 0)) / (draws + 1)))
 
 
 def _edges(forward: Product, backward: Product, size: int, symmetric: bool) -> Array:

@@ -1,7 +1,8 @@
-"""The ``mlnet`` command."""
+"""``mlnet demo``: fit the bundled networks."""
 
 import argparse
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -9,15 +10,14 @@ import mlnet
 from mlnet.datasets import mice, trade
 
 
-def main(argv: Sequence[str] | None = None) -> None:
-    """Run the command."""
-    parser = argparse.ArgumentParser(prog="mlnet", description=mlnet.__doc__)
-    parser.add_argument("--version", action="version", version=f"mlnet {mlnet.__version__}")
-    commands = parser.add_subparsers(dest="command", required=True)
-    demo = commands.add_parser("demo", help="fit the bundled networks and test for a change")
-    demo.add_argument("dataset", nargs="?", choices=_DEMOS, help="only this one (default: both)")
-    chosen = parser.parse_args(argv).dataset
-    for name in [chosen] if chosen else _DEMOS:
+def add_command(commands: Any) -> None:
+    parser = commands.add_parser("demo", help="fit the bundled networks and test for a change")
+    parser.add_argument("dataset", nargs="?", choices=_DEMOS, help="only this one (default: both)")
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    for name in [arguments.dataset] if arguments.dataset else _DEMOS:
         _DEMOS[name]()
 
 

@@ -1,0 +1,38 @@
+"""The ``mlnet`` command."""
+
+import argparse
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import NoReturn
+
+import mlnet
+from mlnet.cli import demo, fit
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {message}; see --help\n")
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    """Run the command. A fault in the input is one line on standard error, and exit status 1."""
+    parser = _Parser(prog="mlnet", description=mlnet.__doc__)
+    parser.add_argument("--version", action="version", version=f"mlnet {mlnet.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    fit.add_command(commands)
+    demo.add_command(commands)
+    arguments = parser.parse_args(argv)
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: _say("warning", message)
+        try:
+            arguments.run(arguments)
+        except (ValueError, TypeError, OSError, ImportError, MemoryError) as error:
+            _say("error", str(error) or "out of memory")
+            sys.exit(1)
+        except KeyboardInterrupt:
+            sys.exit(130)
+
+
+def _say(kind: str, message: object) -> None:
+    print(f"mlnet: {kind}: {' '.join(str(message).split())}", file=sys.stderr)

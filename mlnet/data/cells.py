@@ -1,0 +1,127 @@
+"""What the text in a file's columns stands for: codes, numbers or truth values."""
+
+import re
+from collections.abc import Callable, Collection
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from mlnet.data.columns import column
+
+MISSING = ["", ".", "..", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "<NA>"]
+TRUTH = {"true": 1.0, "false": 0.0}
+_NODE_NAME = re.compile(
+    r"(?i)(sender|receiver|source|target|from|to|src|dst|origin|destination|exporter|importer|"
+    r"reporter|partner|lender|borrower|node|ccode|country|i|j)[ _]?(id|code|iso\w*|[12])?"
+    r"|(iso\w*|country)_[odij]"
+)
+_CURRENCY = "[$\u20ac\u00a3\u00a5]"
+
+
+def _number(decimal: str) -> str:
+    point, grouping = (
+        re.escape(decimal),
+        "[" + {".": ",", ",": "."}[decimal] + " '\u2019\u00a0\u202f]",
+    )
+    whole = rf"(?:[1-9][0-9]{{0,2}}(?:{grouping}[0-9]{{3}})+|[0-9]+)"
+    return rf"[-+]?(?:(?:{whole}(?:{point}[0-9]*)?|{point}[0-9]+)(?:[eE][-+]?[0-9]+)?|[iI]nf)"
+
+
+def stripped(cells: pd.Series) -> pd.Series:
+    """Without the space around each cell."""
+    return cells.fillna("").str.strip()
+
+
+def code_columns(table: pd.DataFrame, sender: str | None, receiver: str | None) -> list[str]:
+    """The columns that are named, or else those whose names say that they hold nodes."""
+    given = {"sender": sender, "receiver": receiver}
+    named = [column(table, name, role).name for role, name in given.items() if name is not None]
+    if len(named) == 2:
+        return named
+    return named + [name for name in table if _NODE_NAME.fullmatch(str(name))]
+
+
+def as_codes(cells: pd.Series) -> pd.Series:
+    """Labels as text: a whole number without a point, and accents in one form."""
+
+    def spelt(distinct: pd.Series) -> pd.Series:
+        if types.is_float_dtype(distinct):
+            distinct = distinct.map(lambda code: np.format_float_positional(code, trim="-"))
+        text = distinct.astype(str).str.strip().str.normalize("NFC")
+        return text.where(text != "")
+
+    return _each_distinct(cells, spelt)
+
+
+def _each_distinct(cells: pd.Series, convert: Callable[[pd.Series], pd.Series]) -> pd.Series:
+    codes, distinct = cells.factorize()
+    return pd.Series(convert(pd.Series(distinct)).array.take(codes, allow_fill=True), cells.index)
+
+
+def typed(
+    text: pd.DataFrame, codes: Collection[str], decimal: str | None, usual: str | None
+) -> pd.DataFrame:
+    """Convert each column that is all numbers or all truth values.
+
+    A column that reads differently with the two decimal marks follows the file's other columns.
+    Failing that it takes the ``usual`` mark, unless that would make its commas thousands.
+    """
+    readings = {name: _Readings(text[name], decimal) for name in text if name not in codes}
+    padded = [each.distinct for each in readings.values() if each.padded]
+    shown = {each.marks[0] for each in readings.values() if len(each.marks) == 1}
+    columns = {}
+    for name, cells in text.items():
+        own = readings.get(name)
+        if own is None or any(own.distinct.isin(other).mean() > 0.5 for other in padded):
+            columns[name] = as_codes(cells)
+        elif own.marks:
+            columns[name] = own.numbers(own.mark(shown, usual))
+        elif own.distinct.str.lower().isin(TRUTH).all():
+            columns[name] = _whole(cells.str.lower().map(TRUTH))
+        else:
+            columns[name] = as_codes(cells)
+    return pd.DataFrame(columns)
+
+
+class _Readings:
+    """``marks`` are the decimal marks with which all of a column is numbers."""
+
+    def __init__(self, cells: pd.Series, decimal: str | None) -> None:
+        self._cells, (self._codes, distinct) = cells, cells.where(~cells.isin(MISSING)).factorize()
+        self.distinct = self._plain = pd.Series(distinct, dtype=str)
+        if len(distinct) and (symbol := re.search(_CURRENCY, distinct[0])):
+            self._plain = self._plain.str.replace(symbol[0], "", n=1).str.strip()
+        self._plain = self._plain.str.replace("\u2212", "-")
+        self.marks = [m for m in decimal or ".," if self._plain.str.fullmatch(_number(m)).all()]
+        self.padded = bool(self.marks) and self._plain.str.fullmatch("0[0-9]+").any()
+
+    def mark(self, shown: set[str], usual: str | None) -> str:
+        marked = self._plain[self._plain.str.contains("[.,]")]
+        if len(self.marks) == 1 or marked.empty:
+            return self.marks[0]
+        if len(shown) == 1:
+            return min(shown)
+        if usual and not shown and not marked.str.contains(",").any():
+            return usual
+        line = self._cells.index[np.argmax(self._codes == marked.index[0])]
+        raise ValueError(
+            f"{self._cells[line]!r} in line {line}, column {self._cells.name}, may have decimals "
+            "or thousands; say whether the decimal mark is '.' or ',' as decimal"
+        )
+
+    def numbers(self, mark: str) -> pd.Series:
+        digits = self._plain.str.replace(f"[^-+0-9eEiInf{mark}]", "", regex=True).str.replace(
+            ",", "."
+        )
+        values = np.append(digits.astype(float), np.nan)[self._codes]
+        return _whole(pd.Series(values, self._cells.index))
+
+
+def _whole(values: pd.Series) -> pd.Series:
+    """As integers, if that loses nothing."""
+    return (
+        values.astype("int64")
+        if ((values.abs() < 2**53) & (values.round() == values)).all()
+        else values
+    )

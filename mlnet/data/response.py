@@ -1,0 +1,94 @@
+"""The response and the regressors of a model, from whatever holds them to cells on its labels."""
+
+from collections.abc import Mapping
+from math import prod
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from mlnet._typing import Array
+from mlnet.data.align import Aligned, as_layer, in_layer_order, is_one_layer, require_numbers
+from mlnet.data.limits import check_cells, check_dense_size, check_scratch_space
+from mlnet.engine.storage import MOST_CELLS_READ, SparseLayers, unpacked
+
+
+def response_cells(aligned: Aligned, bipartite: bool) -> tuple[Any, Array | None]:
+    """The ``(T, n1, n2)`` response and its mask. An array is neither copied nor converted."""
+    y, shape = aligned.matrices, (len(aligned.layers), *map(len, aligned.nodes))
+    if shape[0] < 1 or min(shape[1:]) < 3:
+        raise ValueError(f"endog needs at least one layer and three nodes; its shape is {shape}")
+    check_cells(shape)
+    if isinstance(y, list) and all(map(sparse.issparse, y)):
+        y = SparseLayers.of(y, aligned.present)
+        return y[:, :, :] if y.size <= MOST_CELLS_READ else y, None
+    if isinstance(y, list):
+        check_dense_size(shape, bipartite)
+        layers = [layer.toarray() if sparse.issparse(layer) else layer for layer in y]
+        y = np.ma.stack(layers) if any(map(np.ma.isMaskedArray, layers)) else np.array(layers)
+        if aligned.present is not None:
+            senders, receivers = aligned.present
+            y = np.ma.masked_where(~(senders[:, :, None] & receivers[:, None]), y, copy=False)
+    elif not isinstance(y, np.ndarray):
+        check_scratch_space(prod(shape) * y.dtype.itemsize)
+        y = unpacked(y)
+    return np.asarray(y), np.ma.getmaskarray(y) if np.ma.is_masked(y) else None
+
+
+def regressor_cells(
+    values: Any,
+    nodes: tuple[pd.Index, pd.Index],
+    layers: pd.Index,
+    name: str,
+    by_label_only: bool = False,
+) -> Array:
+    """A covariate, offset or the like as an array that broadcasts to the cells.
+
+    Labelled values are aligned, and are NaN for the nodes that they lack.
+    """
+    shape = (len(layers), *map(len, nodes))
+    if hasattr(values, "dims") and values.ndim == 3:
+        own = values.indexes.get(values.dims[0])
+        values = [*values] if own is None else dict(zip(own, values, strict=True))
+    if isinstance(values, Mapping):
+        values = in_layer_order(values, layers, name)
+    several = isinstance(values, list | tuple) and not is_one_layer(values)
+    parts = list(values) if several else [values]
+    if all(map(is_one_layer, parts)) and not all(isinstance(p, np.ndarray | list) for p in parts):
+        check_dense_size((len(parts), *shape[1:]), True)
+        by_label_only &= any(sparse.issparse(p) or isinstance(p, np.ndarray) for p in parts)
+        values = np.array([_on_nodes(part, nodes, name) for part in parts])
+    array = broadcastable(values, shape, name)
+    if by_label_only and array.shape[1:] != (1, 1):
+        raise ValueError(
+            f"{name} has no labels, and the layers of endog list their nodes in different orders; "
+            "pass it as a DataFrame, or give its order as nodes"
+        )
+    return array
+
+
+def _on_nodes(matrix: Any, nodes: tuple[pd.Index, pd.Index], name: str) -> Array:
+    values, labels = as_layer(matrix, nodes, not nodes[0].equals(nodes[1]), name)
+    values = values.toarray() if sparse.issparse(values) else values
+    if labels is None:
+        return values
+    for side, own in zip(nodes, labels, strict=True):
+        if not side.isin(own).any():
+            raise ValueError(
+                f"{name} has labels such as {own[0]!r}, and the nodes such as {side[0]!r}; give "
+                "the model the same ones as nodes, or pass an array"
+            )
+    return pd.DataFrame(values, *labels).reindex(index=nodes[0], columns=nodes[1]).to_numpy(float)
+
+
+def broadcastable(values: Any, shape: tuple[int, ...], name: str) -> Array:
+    """Numbers as a three-dimensional array that broadcasts to the cells."""
+    if isinstance(values, pd.Series) or hasattr(values, "dims"):
+        raise TypeError(f"{name} must be an array or a matrix: these labels would be ignored")
+    array = np.asanyarray(values)
+    require_numbers(array, name)
+    padded = (1,) * (3 - array.ndim) + array.shape
+    if array.ndim > 3 or any(a not in (1, b) for a, b in zip(padded, shape, strict=True)):
+        raise ValueError(f"{name} has the shape {array.shape}, which does not broadcast to {shape}")
+    return np.ma.filled(array.astype(np.float64, copy=False), np.nan).reshape(padded)
