@@ -1,12 +1,16 @@
 """Checks of plain arguments, with errors that name them."""
 
-from collections.abc import Collection
+import inspect
+from collections.abc import Callable, Collection, Iterable
+from functools import wraps
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from mlnet.data.labels import near_matches
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def one_of(value: Any, choices: Collection[Any], argument: str) -> Any:
@@ -53,3 +57,26 @@ def checked_alpha(alpha: float) -> float:
     if not 0 < alpha < 1:
         raise ValueError(f"alpha must lie between 0 and 1; got {alpha}")
     return alpha
+
+
+def check_keywords(given: Iterable[str], *functions: Callable[..., Any]) -> None:
+    """Refuse a keyword that none of the functions names, with those that may have been meant."""
+    known = [
+        name
+        for function in functions
+        for name, parameter in inspect.signature(function).parameters.items()
+        if parameter.kind is not parameter.VAR_KEYWORD and name != "self"
+    ]
+    for key in (key for key in given if key not in known):
+        raise TypeError(f"unknown keyword {key!r}; {near_matches(key, dict.fromkeys(known))}")
+
+
+def suggesting(function: Function) -> Function:
+    """Make a function answer a misspelt keyword with near matches."""
+
+    @wraps(function)
+    def checked(*arguments: Any, **keywords: Any) -> Any:
+        check_keywords(keywords, function)
+        return function(*arguments, **keywords)
+
+    return cast(Function, checked)

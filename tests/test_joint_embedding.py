@@ -153,7 +153,7 @@ def test_heteropca_finds_what_no_single_layer_shows():
 
 @pytest.mark.parametrize("method", METHODS)
 def test_an_empty_layer_is_left_out(method):
-    with pytest.warns(ValueWarning, match="empty.*layer b") as caught:
+    with pytest.warns(ValueWarning, match="lack of edges: layer b") as caught:
         results = MultilayerEmbedding(
             np.insert(GRAPHS, 1, 0, axis=0), 3, method, layers=[*"abcd"]
         ).fit()

@@ -9,7 +9,7 @@ import pandas as pd
 from statsmodels.tools.sm_exceptions import ValueWarning
 
 from mlnet._typing import Array
-from mlnet.arguments import flag, whole_number
+from mlnet.arguments import check_keywords, flag, whole_number
 from mlnet.data.edges import edge_layers
 from mlnet.data.graphs import build_graphs
 from mlnet.data.labels import listed
@@ -57,6 +57,7 @@ class GraphModel:
             The other arguments of the constructor. With ``directed=False`` a pair may be listed
             in one direction only.
         """
+        check_keywords(kwargs, cls.__init__, cls.from_edges)
         keys = {"sender": sender, "receiver": receiver, "layer": layer}
         given = (kwargs.pop(name, None) for name in ("nodes", "layers"))
         matrices, nodes, layers = edge_layers(
@@ -76,18 +77,33 @@ class GraphModel:
         return live
 
     @cached_property
+    def filled(self) -> Array:
+        """Marks the layers that are fitted: those that have an edge."""
+        return self._among_live.energy.sum(axis=1) > 0
+
+    @cached_property
     def graphs(self) -> Graphs:
-        """The graphs among the nodes that are fitted."""
+        """The nodes and layers that are fitted."""
+        if not self.filled.any():
+            raise Refusal("nothing is left to fit: there is no edge")
+        whole = self._among_live
+        return whole if self.filled.all() else whole.select(*np.flatnonzero(self.filled))
+
+    @cached_property
+    def _among_live(self) -> Graphs:
         return self.data.graphs.among(self.live)
 
     def left_out(self) -> str:
-        """Which nodes are not fitted, and why; empty if all are."""
+        """Which nodes and layers are not fitted, and why; empty if all are."""
         reasons = {
             "absent from a layer": ~self.data.complete,
             "isolated or in a tiny component": self.data.complete & ~self.live,
         }
         parts = [f"{listed(self.nodes, m)} ({why})" for why, m in reasons.items() if m.any()]
-        return f"Left out, with no position or block: {'; '.join(parts)}." if parts else ""
+        notes = [f"Left out, with no position or block: {'; '.join(parts)}."] * bool(parts)
+        if not self.filled.all():
+            notes.append(f"NaN for lack of edges: layer {listed(self.layers, ~self.filled)}.")
+        return " ".join(notes)
 
     def by_node(self, values: Array, fill: float) -> Array:
         """The values of the fitted nodes, among all."""
@@ -111,9 +127,9 @@ class GraphModel:
             raise ValueError(f"{argument}={count} is too large: the limit is {limit}")
         return count
 
-    def warn_of_left_out(self) -> None:
+    def warn_of_left_out(self, stacklevel: int = 4) -> None:
         if note := self.left_out():
-            warnings.warn(note, ValueWarning, stacklevel=3)
+            warnings.warn(note, ValueWarning, stacklevel=stacklevel)
 
     def require(
         self, what: str, *, one: bool = False, binary: bool = False, undirected: bool = False

@@ -9,7 +9,7 @@ import pandas as pd
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from mlnet._typing import Array
-from mlnet.arguments import flag, whole_number
+from mlnet.arguments import flag, suggesting, whole_number
 from mlnet.blockmodels.base import GraphModel
 from mlnet.blockmodels.estimates import EstimateResults, MatrixLayout
 from mlnet.data.labels import by_label, in_natural_order
@@ -56,6 +56,7 @@ class StochasticBlockModel(GraphModel):
     True
     """
 
+    @suggesting
     def __init__(
         self,
         graph: Any,
@@ -87,6 +88,7 @@ class StochasticBlockModel(GraphModel):
         if degree_corrected and not self.graphs.nonnegative:
             raise ValueError("degree_corrected needs weights that are not negative")
 
+    @suggesting
     def fit(
         self, rank: int | None = None, *, maxiter: int = 200, rng: Any = 0
     ) -> "BlockModelResults":
@@ -115,7 +117,7 @@ class StochasticBlockModel(GraphModel):
                 converged = True
         results = BlockModelResults(self, blocks, rank or self.n_blocks, converged)
         if not converged:
-            warnings.warn(results._convergence(), ConvergenceWarning, stacklevel=2)
+            warnings.warn(results._convergence(), ConvergenceWarning, stacklevel=3)
         self.warn_of_left_out()
         return results
 
@@ -163,7 +165,9 @@ class BlockModelResults(EstimateResults):
         """The entries of the block matrices."""
         if self.rank < self.model.n_blocks:
             return super().params
-        return self.layout.series(np.zeros(0), self._blocks.means)
+        means = np.full((len(self.model.layers), *self.layout.rank), np.nan)
+        means[self.model.filled] = self._blocks.means
+        return self.layout.series(np.zeros(0), means)
 
     @property
     def block_matrix(self) -> Array:
@@ -181,9 +185,10 @@ class BlockModelResults(EstimateResults):
     def _low_rank(self) -> LowRank:
         return LowRank(self._free, self.layout.slots, self.rank)
 
-    @property
+    @cached_property
     def _estimates(self) -> LayerEstimates:
-        return self._low_rank.estimates if self.rank < self.model.n_blocks else self._free
+        own = self._low_rank.estimates if self.rank < self.model.n_blocks else self._free
+        return own.among(self.model.filled)
 
     def rank_test(self) -> WaldTest:
         """Test the ``rank`` that was given to ``fit`` against free matrices."""

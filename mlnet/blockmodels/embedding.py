@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from mlnet._typing import Array
-from mlnet.arguments import flag, is_auto, one_of
+from mlnet.arguments import flag, is_auto, one_of, suggesting
 from mlnet.blockmodels.base import MOST_RANK, GraphModel
 from mlnet.blockmodels.positions import EmbeddingResults
 from mlnet.engine.sweep import serial_blas
@@ -54,6 +54,7 @@ class SpectralEmbedding(GraphModel):
     True
     """
 
+    @suggesting
     def __init__(
         self,
         graph: Any,
@@ -80,6 +81,7 @@ class SpectralEmbedding(GraphModel):
                 "matrix='adjacency'"
             )
 
+    @suggesting
     def fit(self, one_step: bool = False) -> "SpectralResults":
         """Embed the graph.
 

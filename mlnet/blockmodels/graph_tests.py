@@ -43,7 +43,7 @@ def rank_test(
     model.require(f"rank_test with method={method!r}", one=True, binary=by_draws)
     rank, stream = model.checked_count(rank, "rank"), np.random.default_rng(rng)
     null = f"the expected matrix has rank {rank} at most"
-    model.warn_of_left_out()
+    model.warn_of_left_out(3)
     with serial_blas():
         if not by_draws:
             return GraphTest(
@@ -74,6 +74,8 @@ def membership_test(
     model = GraphModel([first, second], "the pair of graphs", directed, self_loops, None, None)
     model.require("membership_test", binary=True)
     count, draws = model.checked_count(n_blocks, "n_blocks", 2), whole_number(draws, "draws", 19)
+    if not model.filled.all():
+        raise Refusal("one of the graphs has no edge")
     pair, seed = model.graphs, seed_from(rng)
     with serial_blas():
         spectra = [decompose(a, count, pair.symmetric) for a in pair.layers]
@@ -85,7 +87,7 @@ def membership_test(
                 )
         blocks, _ = find_blocks(pair, count, flag(degree_corrected, "degree_corrected"), 50, seed)
         verdict = bootstrap.same_memberships(blocks, spectra, draws, np.random.default_rng(seed))
-    model.warn_of_left_out()
+    model.warn_of_left_out(3)
     return GraphTest(*verdict, f"the graphs have the same {count} blocks", f"{draws} draws")
 
 

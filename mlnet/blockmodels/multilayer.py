@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from mlnet._typing import Array
-from mlnet.arguments import is_auto, one_of
+from mlnet.arguments import is_auto, one_of, suggesting
 from mlnet.blockmodels.base import MOST_RANK, GraphModel
 from mlnet.blockmodels.estimates import MatrixLayout
 from mlnet.blockmodels.positions import EmbeddingResults
-from mlnet.data.labels import by_label, label_number, listed
+from mlnet.data.labels import by_label, label_number
 from mlnet.engine.sweep import serial_blas
 from mlnet.errors import Refusal
 from mlnet.report.summary import Summary
@@ -63,6 +63,7 @@ class MultilayerEmbedding(GraphModel):
     True
     """
 
+    @suggesting
     def __init__(
         self,
         graphs: Any,
@@ -79,15 +80,7 @@ class MultilayerEmbedding(GraphModel):
         self.require("method='omnibus', unlike 'unfolded',", undirected=method == "omnibus")
         self.rank = rank if is_auto(rank, "rank") else self.checked_count(rank, "rank")
 
-    @cached_property
-    def filled(self) -> Array:
-        """Marks the layers that have an edge."""
-        return self.graphs.energy.sum(axis=1) > 0
-
-    def left_out(self) -> str:
-        empty = f"Left out as empty, with no scores: layer {listed(self.layers, ~self.filled)}."
-        return f"{super().left_out()} {empty * (not self.filled.all())}".strip()
-
+    @suggesting
     def fit(self, weights: Any = None) -> "MultilayerEmbeddingResults":
         """Embed the graphs.
 
@@ -96,7 +89,7 @@ class MultilayerEmbedding(GraphModel):
         weights : sequence, or dict or Series by layer, optional
             For ``method="weighted"``. By default they are estimated, and may be negative.
         """
-        graphs, options = self.graphs.select(*np.flatnonzero(self.filled)), {}
+        graphs, options = self.graphs, {}
         if weights is not None:
             options["weights"] = self._checked_weights(weights)
         with serial_blas():
@@ -159,12 +152,7 @@ class MultilayerEmbeddingResults(EmbeddingResults):
 
     @cached_property
     def _estimates(self) -> LayerEstimates:
-        own, slots = self._scores.estimates(self.layout.entries), self._slots
-        known = np.where(self.model.filled, 1, np.nan)
-        return LayerEstimates(
-            own.values[slots] * known[:, None],
-            lambda a, b: own.between(slots[a], slots[b]) * known[a] * known[b],
-        )
+        return self._scores.estimates(self.layout.entries).among(self.model.filled)
 
     @property
     def scores(self) -> Array:

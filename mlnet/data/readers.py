@@ -7,7 +7,6 @@ import io
 import lzma
 import warnings
 import zipfile
-import zlib
 from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import islice
@@ -93,7 +92,7 @@ def _parsed(reader: Callable[..., Any], path: Path, **options: Any) -> Any:
     except ImportError as error:
         extra = "excel" if path.suffix.lower() in WORKBOOKS else "parquet"
         raise ImportError(f"reading {path} needs mlnet's extra [{extra}]") from error
-    except (MemoryError, FileNotFoundError, PermissionError):
+    except (MemoryError, FileNotFoundError, IsADirectoryError, PermissionError):
         raise
     except Exception as error:
         # Each format's library has errors of its own for a damaged file.
@@ -115,13 +114,12 @@ def _only_member(path: Path) -> Any:
     with zipfile.ZipFile(path) as archive:
         members = [n for n in archive.namelist() if not (n.endswith("/") or "__MACOSX" in n)]
         if len(members) != 1:
-            raise ValueError(f"{path} must hold one file, and holds {len(members)}")
+            raise ValueError(f"it must hold one file, and holds {len(members)}")
         return archive.open(members[0])
 
 
-def _text(path: Path, encoding: str | None) -> str:
-    from charset_normalizer import from_bytes
-
+def _decompressed(path: Path) -> bytes:
+    """The content, or enough of it to show that it is too large."""
     openers: dict[str, Any] = {
         ".gz": gzip.open,
         ".bz2": bz2.open,
@@ -129,17 +127,19 @@ def _text(path: Path, encoding: str | None) -> str:
         ".zip": _only_member,
     }
     content = io.BytesIO()
-    try:
-        with openers.get(path.suffix.lower(), io.FileIO)(path) as file:
-            while part := file.read(2**24):
-                if content.tell() + content.write(part) > MOST_FILE_BYTES:
-                    raise _too_large(path)
-    except (EOFError, gzip.BadGzipFile, lzma.LZMAError, zipfile.BadZipFile, zlib.error) as error:
-        raise ValueError(f"{path} is damaged or is no {path.suffix} file ({error})") from error
+    with openers.get(path.suffix.lower(), io.FileIO)(path) as file:
+        while content.tell() <= MOST_FILE_BYTES and content.write(file.read(2**24)):
+            pass
+    return content.getvalue()
+
+
+def _text(path: Path, encoding: str | None) -> str:
+    from charset_normalizer import from_bytes
+
+    if len(content := _parsed(_decompressed, path)) > MOST_FILE_BYTES:
+        raise _too_large(path)
     choices = [encoding] if encoding else ["utf_8", "utf_16", "cp1252"]
-    match = from_bytes(
-        content.getvalue(), cp_isolation=choices, threshold=10, enable_fallback=False
-    ).best()
+    match = from_bytes(content, cp_isolation=choices, threshold=10, enable_fallback=False).best()
     if match is None or "\0" in (text := str(match)):
         raise ValueError(
             f"{path} is not text in {' or '.join(choices)}; name its encoding, or give it the "
@@ -202,22 +202,21 @@ def _below_header(
         )
         grid, counts = grid.iloc[:-1], counts.iloc[:-1]
 
-    # A header names the columns that most rows fill, but for an index; a title does not.
-    first = filled.iloc[:FIRST_LINES][
-        counts.iloc[:FIRST_LINES].reindex(filled.index[:FIRST_LINES]) > 1
-    ]
-    usual = first.iloc[len(first) // 2 :].mean() > 0.5
-    heads = first.loc[:, usual].iloc[:, 1:].all(axis=1) & ~grid.loc[first.index].iloc[
-        :, 0
-    ].str.match("[#%] ")
-    line = heads.idxmax()
-    top, above = grid.loc[line], grid.loc[: line - 1]
+    # A header names the columns that most rows fill, but for an index. A title does not.
+    first = grid.iloc[:FIRST_LINES]
+    comments = first.iloc[:, 0].str.match("[#%]( |$)")
+    rows = first.ne("")[(counts.iloc[:FIRST_LINES] > 1) & ~comments]
+    usual = rows.iloc[len(rows) // 2 :].mean() > 0.5
+    heads = rows.loc[:, usual].iloc[:, 1:].all(axis=1)
+    line = heads.idxmax() if len(heads) else grid.index[0]
+    top = grid.loc[line]
     if names is None and pd.to_numeric(top, errors="coerce").isna().all():
         columns, body = list(top), grid.loc[line + 1 :]
     else:
         body = grid.loc[line:]
         body = body.loc[:, body.ne("").any(axis=0)]
-        columns = list(names or MULTIPLEX * (spaced and above.iloc[:, 0].str.match("[#%]").all()))
+        multiplex = spaced and comments.loc[: line - 1].all()
+        columns = list(names or (MULTIPLEX if multiplex else ()))
         if len(columns) != body.shape[1]:
             raise ValueError(
                 f"{path} has {body.shape[1]} columns from line {line} on, and no header with as "

@@ -1,6 +1,5 @@
 """The generalised multilayer latent space model."""
 
-import inspect
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,7 +13,15 @@ import patsy
 from statsmodels.tools.sm_exceptions import ConvergenceWarning, ValueWarning
 
 from mlnet._typing import Array
-from mlnet.arguments import flag, is_auto, not_negative, one_of, whole_number
+from mlnet.arguments import (
+    check_keywords,
+    flag,
+    is_auto,
+    not_negative,
+    one_of,
+    suggesting,
+    whole_number,
+)
 from mlnet.data.frame import Origin, model_arguments
 from mlnet.data.network import Network, build_network
 from mlnet.data.scenario import cluster_codes
@@ -90,6 +97,7 @@ class MultilayerLSM:
     origin: Origin | None = None
     row_cells: Array | None = None
 
+    @suggesting
     def __init__(
         self,
         endog: Any,
@@ -233,9 +241,9 @@ class MultilayerLSM:
             The keywords of the constructor. ``offset``, ``exposure`` and ``trials`` are column
             names or have one value per row; ``nodes`` and ``layers`` are the full sets of labels.
         """
-        keywords = [*inspect.signature(MultilayerLSM).parameters][2:] + ["layer_rank"] * cls._mode3
-        for key in kwargs:
-            one_of(key, keywords, "keyword")
+        check_keywords(kwargs, MultilayerLSM.__init__, cls.__init__, cls.from_formula)
+        if kwargs.keys() & {"endog", "exog"}:
+            raise TypeError("the formula gives endog and exog; put the covariates in the table")
         one_of(absent, (None, "zero", "missing"), "absent")
         one_of(duplicates, ("raise", "sum"), "duplicates")
         keys, scope = (
@@ -249,6 +257,7 @@ class MultilayerLSM:
         model.origin, model.row_cells = origin, cells
         return model
 
+    @suggesting
     def fit(
         self,
         method: str | None = None,
@@ -338,9 +347,9 @@ class MultilayerLSM:
                     if form == forms[-1]:
                         raise
         if note := notes.convergence(results):
-            warnings.warn(note, ConvergenceWarning, stacklevel=2)
+            warnings.warn(note, ConvergenceWarning, stacklevel=3)
         if note := notes.unestimated(results):
-            warnings.warn(note, ValueWarning, stacklevel=2)
+            warnings.warn(note, ValueWarning, stacklevel=3)
         return results
 
     def usable_sample(self, n_jobs: int | None = None) -> Sample:

@@ -28,3 +28,11 @@ class LayerEstimates:
         whole = np.block([[self.between(a, b) for b in involved] for a in involved])
         kept = slots * self.values.shape[1] + entries
         return whole[np.ix_(kept, kept)]
+
+    def among(self, marked: Array) -> "LayerEstimates":
+        """These as the marked ones of more layers. The others' are NaN."""
+        slots, known = np.cumsum(marked) - 1, np.where(marked, 1, np.nan)
+        return LayerEstimates(
+            self.values[slots] * known[:, None],
+            lambda a, b: self.between(max(slots[a], 0), max(slots[b], 0)) * known[a] * known[b],
+        )
