@@ -24,10 +24,16 @@ plugins:
 nav:
   - Quick start: index.md
   - Guides:
-      - Models and data: guide.md
+      - Models: guide.md
+      - Data: data.md
       - Results: results.md
       - Testing for breaks: breaks.md
       - Coming from fixest: fixest.md
+      - Large data: large.md
+  - Blockmodels:
+      - Guide: blockmodels/guide.md
+      - Mathematics: blockmodels/methods.md
+      - Calibration: blockmodels/calibration.md
   - Examples:
       - Trade: examples/trade.md
       - Bike trips: examples/bikes.md

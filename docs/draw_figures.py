@@ -12,7 +12,7 @@ import matplotlib.pyplot as plt
 
 BLOCK = re.compile(r"```python\n(.*?)```(?:\s*!\[[^\]]*\]\(([^)]*)\))?", re.DOTALL)
 
-for page in sorted(Path(__file__).resolve().parent.glob("examples/*.md")):
+for page in sorted(Path(__file__).resolve().parent.glob("*/*.md")):
     scope = {}
     with TemporaryDirectory() as scratch, chdir(scratch):
         for code, figure in BLOCK.findall(page.read_text(encoding="utf-8")):

@@ -69,7 +69,9 @@ def test_every_form_of_text_is_the_same_table(saved, name):
 def test_other_formats_are_the_same_table(tmp_path):
     TABLE.set_index("exporter").to_parquet(tmp_path / "a.parquet")
     TABLE.to_stata(tmp_path / "a.dta", write_index=False, version=118)
-    TABLE.to_excel(tmp_path / "a.xlsx", index=False, startrow=2, startcol=1)
+    with pd.ExcelWriter(tmp_path / "a.xlsx") as writer:
+        pd.DataFrame({"Read me": ["in dollars"]}).to_excel(writer, sheet_name="notes", index=False)
+        TABLE.to_excel(writer, index=False, startrow=2, startcol=1)
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
         archive.writestr("data/a.csv", SEMICOLONS)
     for path in tmp_path.iterdir():
@@ -103,6 +105,13 @@ def test_lazegas_own_file(real_table):
     table = read_edges(Path(os.environ["MLNET_DATA"], "lazega", "multiplex.edges"))
     assert len(table) == len(expected) and table.sender.nunique() == expected.sender.nunique()
     assert sorted(table.layer.value_counts()) == sorted(expected.layer.value_counts())
+
+
+def test_codes_that_look_alike_are_one_node_or_are_reported(saved):
+    table = read_edges(saved("i,j\nd'Or x,b\nb,d\u2019Or\u00a0x\nc,d'Or x\n"))
+    assert set(table.i) | set(table.j) == {"d'Or x", "b", "c"}
+    with pytest.warns(UserWarning, match="'USA' and 'usa' are read as different"):
+        read_edges(saved("i,j\nUSA,b\nb,usa\n"))
 
 
 def test_a_footnote_is_reported(saved):

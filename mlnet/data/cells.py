@@ -1,6 +1,7 @@
 """What the text in a file's columns stands for: codes, numbers or truth values."""
 
 import re
+import warnings
 from collections.abc import Callable, Collection
 
 import numpy as np
@@ -15,6 +16,9 @@ _NODE_NAME = re.compile(
     r"(?i)(sender|receiver|source|target|from|to|src|dst|origin|destination|exporter|importer|"
     r"reporter|partner|lender|borrower|node|ccode|country|i|j)[ _]?(id|code|iso\w*|[12])?"
     r"|(iso\w*|country)_[odij]"
+)
+_TYPOGRAPHY = str.maketrans(
+    "\u00a0\u202f\u2018\u2019\u201c\u201d\u2013\u2014", "  ''\"\"--", "\u200b\ufeff"
 )
 _CURRENCY = "[$\u20ac\u00a3\u00a5]"
 
@@ -52,6 +56,23 @@ def as_codes(cells: pd.Series) -> pd.Series:
         return text.where(text != "")
 
     return _each_distinct(cells, spelt)
+
+
+def with_one_spelling(table: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+    """Give codes that differ only in their spaces, quotes or dashes their commonest spelling."""
+    if not names:
+        return table
+    counts = pd.concat([table[name].value_counts() for name in names]).groupby(level=0).sum()
+    spellings = counts.sort_values(ascending=False, kind="stable").index.to_series()
+    plain = spellings.str.translate(_TYPOGRAPHY).str.replace(r"\s+", " ", regex=True)
+    usual = spellings.groupby(plain).transform("first")
+    distinct = usual.drop_duplicates()
+    if (alike := distinct.str.lower().duplicated(keep=False)).any():
+        example = sorted(distinct[alike], key=str.lower)[:2]
+        warnings.warn("{!r} and {!r} are read as different nodes".format(*example), stacklevel=3)
+    if len(distinct) == len(usual):
+        return table
+    return table.assign(**{name: table[name].map(usual) for name in names})
 
 
 def _each_distinct(cells: pd.Series, convert: Callable[[pd.Series], pd.Series]) -> pd.Series:

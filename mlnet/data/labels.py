@@ -84,7 +84,8 @@ def in_natural_order(labels: pd.Index) -> pd.Index:
 def near_matches(word: object, known: Iterable[object]) -> str:
     """The end of an error message that lists what may have been meant."""
     names = [str(name) for name in islice(known, 20_000)]
-    matches = difflib.get_close_matches(str(word), names, n=4, cutoff=0.5)
+    matches = [name for name in names if name.lower() == str(word).lower()]
+    matches = matches or difflib.get_close_matches(str(word), names, n=4, cutoff=0.5)
     if matches:
         return f"did you mean {', '.join(matches)}?"
     return f"the choices are {', '.join(names[:6])}{', ...' * (len(names) > 6)}"

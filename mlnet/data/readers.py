@@ -17,7 +17,7 @@ from typing import Any
 import pandas as pd
 
 from mlnet.arguments import one_of
-from mlnet.data.cells import as_codes, code_columns, stripped, typed
+from mlnet.data.cells import as_codes, code_columns, stripped, typed, with_one_spelling
 from mlnet.data.labels import near_matches
 from mlnet.data.limits import MOST_FILE_BYTES
 
@@ -80,10 +80,11 @@ def read_edges(
             grid, sep = _delimited(path, _text(path, encoding), sep)
         text = _below_header(grid, names, sep in (" ", "\t"), path)
         usual = None if sep == ";" else "."
-        table = typed(text, code_columns(text, sender, receiver), decimal, usual)
+        codes = code_columns(text, sender, receiver)
+        table = typed(text, codes, decimal, usual)
     if table.empty:
         raise ValueError(f"{path} has no rows")
-    return table.reset_index(drop=True)
+    return with_one_spelling(table.reset_index(drop=True), codes)
 
 
 def _parsed(reader: Callable[..., Any], path: Path, **options: Any) -> Any:
@@ -102,12 +103,14 @@ def _parsed(reader: Callable[..., Any], path: Path, **options: Any) -> Any:
 def _sheet(path: Path, sheet: str | None) -> pd.DataFrame:
     options = {"header": None, "dtype": str, "na_filter": False, "engine": "calamine"}
     sheets = _parsed(pd.read_excel, path, sheet_name=None, **options)
-    filled = [name for name, grid in sheets.items() if grid.size]
+    # A sheet of notes has a column or two.
+    widths = {name: min(grid.shape[1], 3) for name, grid in sheets.items()}
+    filled = [name for name in sheets if widths[name] == max(widths.values())]
     if sheet is None and len(filled) > 1:
         raise ValueError(f"{path} has the sheets {', '.join(filled)}; name one as sheet")
     if sheet is not None and sheet not in sheets:
         raise ValueError(f"{path} has no sheet {sheet!r}; {near_matches(sheet, sheets)}")
-    return sheets[sheet or [*filled, *sheets][0]]
+    return sheets[sheet or filled[0]]
 
 
 def _only_member(path: Path) -> Any:
