@@ -182,7 +182,7 @@ class SpectralResults(EmbeddingResults):
         if one_of(memberships, ("fixed", "random"), "memberships") == "random":
             if self.model.matrix != "adjacency":
                 raise ValueError("memberships='random' needs matrix='adjacency'")
-            variances = variances + eigenvalues.membership_variances(self._spectrum, estimates)
+            variances += eigenvalues.membership_variances(self._spectrum, estimates, variances)
         margin = critical_value(alpha, np.inf) * np.sqrt(variances)
         columns = {
             "estimate": estimates,

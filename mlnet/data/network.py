@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from mlnet.data.align import align
 from mlnet.data.labels import near_matches, sequence_key
 from mlnet.data.response import regressor_cells, response_cells
 from mlnet.engine.source import Cells, Source
-from mlnet.engine.sweep import sweep
+from mlnet.engine.sweep import available_cores, sweep
 from mlnet.engine.tiles import Tile, by_layer
 from mlnet.families import Binomial, Gaussian, Likelihood, likelihood_for
 
@@ -88,8 +89,13 @@ def build_network(
         return regressor_cells(values, aligned.nodes, layer_labels, name, aligned.rearranged)
 
     likelihood = layer_likelihood(family, layer_labels, trials is not None)
-    has_nan = y.dtype.kind == "f" and any(np.isnan(y[tile]).any() for tile in by_layer(y.shape))
-    source = Source(y, mask=mask, has_nan=has_nan, self_loops=self_loops, bipartite=bipartite)
+    source = Source(
+        y, mask=mask, self_loops=self_loops, bipartite=bipartite, n_jobs=available_cores()
+    )
+    if y.dtype.kind == "f":
+        # A minimum is NaN if any value is, and needs no temporary array.
+        minima = sweep(source, lambda cells: cells.source.y[cells.tile].min())
+        source = replace(source, has_nan=any(np.isnan(least) for _, least in minima))
     checks = _Checks(source, (senders, receivers), layer_labels)
     for member, where in likelihood.members:
         checks.require(
@@ -135,6 +141,7 @@ def build_network(
         trials=None if trials is None else np.maximum(checks.blanked(trials), 1),
         symmetric=symmetric,
         pair_effects=pair_effects,
+        n_jobs=1,
     )
     sequence = _sequence(layer_labels, ordered)
     n_missing = n_possible - n_observed
@@ -190,15 +197,16 @@ class _Checks:
         within = np.zeros((len(self._layers), 1, 1), dtype=bool)
         within[layers] = True
 
-        def failures(cells: Cells) -> Array:
-            parts = map(cells.tile.cut, (values, *beside))
-            return ~holds(*parts) & cells.observed() & cells.tile.cut(within)
+        def failures(cells: Cells) -> tuple[int, tuple[int, ...]]:
+            good = holds(*map(cells.tile.cut, (values, *beside)))
+            if good.all():
+                return 0, ()
+            bad = ~good & cells.observed() & cells.tile.cut(within)
+            first = np.add(np.unravel_index(bad.argmax(), bad.shape), cells.tile.corner)
+            return int(np.count_nonzero(bad)), tuple(first)
 
-        count, example = 0, None
-        for tile, bad in sweep(self._source, failures):
-            if bad.any():
-                count += int(np.count_nonzero(bad))
-                example = example or tuple(np.argwhere(bad)[0] + tile.corner)
+        found = [result for _, result in sweep(self._source, failures) if result[0]]
+        count, example = sum(own for own, _ in found), found[0][1] if found else ()
         if example:
             value = Tile(*(slice(place, place + 1) for place in example)).cut(values).item()
             raise ValueError(
@@ -208,20 +216,26 @@ class _Checks:
 
     def is_symmetric(self, regressors: Mapping[str, Array], required: bool) -> bool:
         source = self._source
+
+        def differences(values: Array, cells: Cells) -> Array:
+            tile, observed = cells.tile, cells.observed()
+            differs = observed & (tile.cut(values) != tile.mirror.cut(values).swapaxes(1, 2))
+            differs |= observed != Cells(cells.source, tile.mirror).observed().swapaxes(1, 2)
+            return np.argwhere(differs)[:1] + tile.corner if differs.any() else np.zeros(0)
+
+        tiles = by_layer(source.shape)
         for name, values in {"the response": source.y, **regressors}.items():
-            for tile in by_layer(source.shape):
-                observed = Cells(source, tile).observed()
-                differs = observed & (tile.cut(values) != tile.mirror.cut(values).swapaxes(1, 2))
-                differs |= observed != Cells(source, tile.mirror).observed().swapaxes(1, 2)
-                if not differs.any():
-                    continue
-                if values is source.y and not required:
-                    return False
-                cell = tuple(np.argwhere(differs)[0] + tile.corner)
-                raise ValueError(
-                    f"the network is undirected, but {name} {self._name(cell)} differs from the "
-                    "reverse direction; make it symmetric, or pass directed=True"
-                )
+            # The first tile shows most directed networks for what they are.
+            for some in filter(None, (tiles[:1], tiles[1:])):
+                for cell in (
+                    c for _, c in sweep(source, partial(differences, values), some) if c.size
+                ):
+                    if values is source.y and not required:
+                        return False
+                    raise ValueError(
+                        f"the network is undirected, but {name} {self._name(cell[0])} differs from "
+                        "the reverse direction; make it symmetric, or pass directed=True"
+                    )
         return True
 
     def count(self, symmetric: bool) -> tuple[int, int]:
@@ -239,8 +253,8 @@ class _Checks:
         """A copy that is zero wherever it meets no observed cell."""
         used = np.zeros(values.shape, dtype=bool)
         axes = tuple(axis for axis, size in enumerate(values.shape) if size == 1)
-        for tile, observed in sweep(self._source, Cells.observed):
-            tile.cut(used)[:] |= observed.any(axis=axes, keepdims=True)
+        for tile, met in sweep(self._source, lambda c: c.observed().any(axis=axes, keepdims=True)):
+            tile.cut(used)[:] |= met
         return np.where(used, values, 0.0)
 
     def _name(self, cell: tuple[int, ...]) -> str:

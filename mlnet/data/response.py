@@ -11,6 +11,7 @@ from scipy import sparse
 from mlnet._typing import Array
 from mlnet.data.align import Aligned, as_layer, in_layer_order, is_one_layer, require_numbers
 from mlnet.data.limits import check_cells, check_dense_size, check_scratch_space
+from mlnet.engine.cluster import ClusterLayers, client_for
 from mlnet.engine.storage import MOST_CELLS_READ, SparseLayers, unpacked
 
 
@@ -30,6 +31,8 @@ def response_cells(aligned: Aligned, bipartite: bool) -> tuple[Any, Array | None
         if aligned.present is not None:
             senders, receivers = aligned.present
             y = np.ma.masked_where(~(senders[:, :, None] & receivers[:, None]), y, copy=False)
+    elif (client := client_for(y)) is not None:
+        return ClusterLayers.of(y, client), None
     elif not isinstance(y, np.ndarray):
         check_scratch_space(prod(shape) * y.dtype.itemsize)
         y = unpacked(y)

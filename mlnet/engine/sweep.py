@@ -1,7 +1,8 @@
 """Run a kernel over tiles on several threads, and sum what it returns in a fixed order."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cache
@@ -12,6 +13,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from mlnet._typing import Array
+from mlnet.engine.cluster import ClusterLayers
 from mlnet.engine.source import Cells, Source
 from mlnet.engine.tiles import Tile, by_layer
 from mlnet.errors import WITHOUT_DATA, Refusal
@@ -24,6 +26,9 @@ CellKernel = Callable[[Cells], Terms]
 #: On more cells than this the sweeps take all the time, and fits run together only cost memory.
 MOST_CELLS_TOGETHER = 2**26
 MOST_TILES_PER_BATCH = 8
+#: Sums over tiles are taken in this many batches, unless those would be longer than the next.
+LEAST_BATCHES = 8
+MOST_TILES_PER_SUM = 64
 
 
 class Sides(NamedTuple):
@@ -75,25 +80,48 @@ def sweep(
     source: Source, kernel: Callable[[Cells], Result], tiles: Sequence[Tile] | None = None
 ) -> Iterator[tuple[Tile, Result]]:
     """Yield each tile with the kernel's result on it, in order; by layer unless ``tiles`` say."""
+
+    def job(batch: Iterable[Cells]) -> list[tuple[Tile, Result]]:
+        return [(cells.tile, kernel(cells)) for cells in batch]
+
+    tiles = by_layer(source.shape) if tiles is None else tiles
+    size = min(ceil(len(tiles) / (4 * source.n_jobs)), MOST_TILES_PER_BATCH)
+    for results in in_batches(source, job, tiles, size):
+        yield from results
+
+
+def in_batches(
+    source: Source, job: Callable[[Iterable[Cells]], Result], tiles: Sequence[Tile], size: int
+) -> Iterator[Result]:
+    """Yield the job's result on each run of ``size`` tiles, or on each chunk's on a cluster.
+
+    Handing over a tile costs a good part of working on it, so tiles travel in batches.
+    """
     if source.dropped:
         raise Refusal(WITHOUT_DATA)
-    tiles = by_layer(source.shape) if tiles is None else tiles
 
-    def run(tile: Tile) -> tuple[Tile, Result]:
+    def run(batch: Sequence[Tile]) -> Result:
         # A trial step may overflow; its loss is then not finite and the solver rejects it.
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
-            return tile, kernel(Cells(source, tile))
+            return job(Cells(source, tile) for tile in batch)
 
-    workers = _workers(source.n_jobs, os.getpid(), "tiles")
-    if min(source.n_jobs, len(tiles)) == 1:
-        yield from map(run, tiles)
+    if isinstance(source.y, ClusterLayers):
+        yield from source.y.run(run, tiles, mirrors=not source.bipartite)
         return
-    # Handing over a tile costs a good part of working on it, so tiles travel in batches.
-    size = min(ceil(len(tiles) / (4 * source.n_jobs)), MOST_TILES_PER_BATCH)
     batches = [tiles[start : start + size] for start in range(0, len(tiles), size)]
+    workers = _workers(source.n_jobs, os.getpid(), "tiles")
+    if min(source.n_jobs, len(batches)) == 1:
+        yield from map(run, batches)
+        return
     with serial_blas():
-        for results in workers.map(lambda batch: list(map(run, batch)), batches):
-            yield from results
+        # Only a few batches run ahead of the caller, so that their results do not pile up.
+        running = deque(workers.submit(run, batch) for batch in batches[: 2 * source.n_jobs])
+        for batch in batches[2 * source.n_jobs :]:
+            result = running.popleft().result()
+            running.append(workers.submit(run, batch))
+            yield result
+        while running:
+            yield running.popleft().result()
 
 
 def run_together(source: Source, jobs: Sequence[Callable[[int], Result]]) -> list[Result]:
@@ -126,37 +154,74 @@ def margins_and_pairs(
     source: Source, kernel: CellKernel, probes: Sequence[Sides]
 ) -> tuple[list[Sides], Array, list[Array]]:
     """`margins`, and each further matrix of the kernel summed over the layers, ``(n, n)``."""
-    n_layers, n_rows, n_columns = source.shape
+    tiles = by_layer(source.shape)
     padded = [Sides(*(_padded(side, source.dtype) for side in probe)) for probe in probes]
+    widths = [(columns.shape[1], rows.shape[1]) for rows, columns in probes]
 
-    def multiply(cells: Cells) -> tuple[list[Sides], Any, list[Array]]:
-        matrices, sums = kernel(cells)
-        tile = cells.tile
-        products = [
-            Sides(tile.receivers(columns) @ matrix.swapaxes(1, 2), tile.senders(rows) @ matrix)
-            for matrix, (rows, columns) in zip(matrices, padded, strict=False)
-        ]
-        return products, sums, [matrix.sum(axis=0) for matrix in matrices[len(probes) :]]
-
-    results = [
-        Sides(
-            np.zeros((n_layers, columns.shape[1], n_rows)),
-            np.zeros((n_layers, rows.shape[1], n_columns)),
+    def job(batch: Iterable[Cells]) -> _Margins:
+        batch = list(batch)[::-1]
+        part = _Margins(
+            slice(batch[-1].tile.layers.start, batch[0].tile.layers.stop), source.shape, widths
         )
-        for rows, columns in probes
-    ]
-    totals = np.zeros(())
-    pairs: list[Array] = []
-    with np.errstate(invalid="ignore"):
-        for tile, (products, sums, parts) in sweep(source, multiply):
-            totals = totals + np.asarray(sums, dtype=float)
-            pairs = pairs or [np.zeros((n_rows, n_columns)) for _ in parts]
-            for whole, part in zip(pairs, parts, strict=True):
-                whole[tile.rows] += part
-            for result, product in zip(results, products, strict=True):
-                result.rows[tile.layers, :, tile.rows] = product.rows[:, : result.rows.shape[1]]
-                result.columns[tile.layers] += product.columns[:, : result.columns.shape[1]]
-        return results, totals, pairs
+        while batch:
+            part.add_tile((cells := batch.pop()).tile, *kernel(cells), padded)
+        return part
+
+    # The batches depend on the shape alone, so the order of the sums does too.
+    size = min(ceil(len(tiles) / LEAST_BATCHES), MOST_TILES_PER_SUM)
+    parts = in_batches(source, job, tiles, size)
+    if len(tiles) == 1:
+        (whole,) = parts
+    else:
+        whole = _Margins(slice(0, source.shape[0]), source.shape, widths)
+        with np.errstate(invalid="ignore"):
+            for part in parts:
+                whole.add(part)
+    return whole.sides, whole.totals, [each.astype(float, copy=False) for each in whole.pairs]
+
+
+class _Margins:
+    """The sums of `margins_and_pairs` over some tiles within a span of layers."""
+
+    def __init__(
+        self, layers: slice, shape: tuple[int, ...], widths: list[tuple[int, int]]
+    ) -> None:
+        self.layers, self._shape, count = layers, shape[1:], layers.stop - layers.start
+        self.sides = [
+            Sides(np.zeros((count, rows, shape[1])), np.zeros((count, columns, shape[2])))
+            for rows, columns in widths
+        ]
+        self.totals: Array = np.zeros(())
+        self.pairs: list[Array] = []
+
+    def add_tile(
+        self, tile: Tile, matrices: Sequence[Array], sums: Any, probes: list[Sides]
+    ) -> None:
+        start = self.layers.start
+        layers = slice(tile.layers.start - start, tile.layers.stop - start)
+        for matrix, probe, (rows, columns) in zip(matrices, probes, self.sides, strict=False):
+            if rows.size:
+                product = tile.receivers(probe.columns) @ matrix.swapaxes(1, 2)
+                rows[layers, :, tile.rows] = product[:, : rows.shape[1]]
+            if columns.size:
+                columns[layers] += (tile.senders(probe.rows) @ matrix)[:, : columns.shape[1]]
+        self.totals = self.totals + np.asarray(sums, dtype=float)
+        rest = matrices[len(probes) :]
+        self.pairs = self.pairs or [
+            np.zeros(self._shape, np.result_type(m, np.float32)) for m in rest
+        ]
+        for whole, matrix in zip(self.pairs, rest, strict=True):
+            for layer in matrix if len(matrix) < 4 else [matrix.sum(axis=0)]:
+                whole[tile.rows] += layer
+
+    def add(self, part: "_Margins") -> None:
+        for whole, own in zip(self.sides, part.sides, strict=True):
+            whole.rows[part.layers] += own.rows
+            whole.columns[part.layers] += own.columns
+        self.totals = self.totals + part.totals
+        self.pairs = self.pairs or [np.zeros(self._shape) for _ in part.pairs]
+        for total, own_total in zip(self.pairs, part.pairs, strict=True):
+            total += own_total
 
 
 def _padded(thin: Array, dtype: type) -> Array:

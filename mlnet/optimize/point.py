@@ -153,6 +153,10 @@ class Point:
             self.factor_score = self._plus_ridge_score(Factors.from_margins(scores, coef_score))
             self.score = predictor.pull(params, self.factor_score) - predictor.restraint(params)[1]
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A kernel that is sent to a cluster reads the cells through the surface, and no more."""
+        return {"problem": self.problem, "surface": self.surface, "_cache": {}, "_caching": False}
+
     @property
     def layer_weights(self) -> Array:
         """``(T, 1, 1)``: the information of each layer's cells, summed."""

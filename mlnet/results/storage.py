@@ -14,6 +14,7 @@ import numpy as np
 from mlnet._typing import Array
 from mlnet.data.frame import Origin
 from mlnet.data.network import Network
+from mlnet.engine.cluster import ClusterLayers
 from mlnet.engine.source import Source
 from mlnet.engine.storage import SparseLayers
 from mlnet.engine.sweep import Sides, available_cores
@@ -128,6 +129,8 @@ def _contents(results: "LSMResults", include_data: bool) -> dict[str, Any]:
     model, covariance, grouping = results.model, results.covariance, results.grouping
     network, sample = model.network, results.sample
     include_data = include_data and not network.source.dropped
+    if include_data and isinstance(network.source.y, ClusterLayers):
+        raise ValueError("the data lie on a cluster and cannot be saved; pass include_data=False")
     influence = replace(results.estimate.influence, exact=None)
     # Without the data these could not be computed again.
     kept = ["fitted", "deviance", "llf", "layer_scales"]

@@ -31,7 +31,10 @@ def with_errors(spectrum: Spectrum, estimates: Array, perturbation: Array) -> tu
     return estimates * clear, covariance
 
 
-def membership_variances(spectrum: Spectrum, estimates: Array) -> Array:
-    """What drawing the nodes at random adds to the adjacency eigenvalues: Theorem 13."""
+def membership_variances(spectrum: Spectrum, estimates: Array, variances: Array) -> Array:
+    """What drawing the nodes at random adds to the adjacency eigenvalues: Theorem 13.
+
+    The spread of the vectors' squares also holds twice the ``variances`` that the edges cause.
+    """
     shares = (spectrum.left**2 + spectrum.right**2) / 2
-    return estimates**2 * len(shares) * shares.var(axis=0)
+    return np.maximum(estimates**2 * len(shares) * shares.var(axis=0) - 2 * variances, 0)

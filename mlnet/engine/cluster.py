@@ -1,0 +1,157 @@
+"""A response whose layers live on the workers of a Dask cluster, and sweeps as tasks there."""
+
+import pickle
+import sys
+import uuid
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from mlnet._typing import Array
+from mlnet.engine.tiles import Tile, by_layer
+
+#: A chunk has at least about this many cells, unless that would leave workers without one.
+CHUNK_CELLS = 2**25
+#: A task that needs several chunks is sent about this many cells of them.
+GATHERED_CELLS = 2**25
+#: Which of a chunk's layers, rows and columns.
+Box = tuple[Array, slice, slice]
+
+
+def client_for(array: Any) -> Any:
+    """The running ``dask.distributed`` client if this is a Dask array, or else ``None``."""
+    if not hasattr(array, "dask") or "distributed" not in sys.modules:
+        return None
+    try:
+        return sys.modules["distributed"].default_client()
+    except ValueError:
+        return None
+
+
+class ClusterLayers:
+    """Some layers of a Dask array that is held in chunks of whole layers.
+
+    A pickled copy has no cells. On a worker it reads those that its task was given.
+    """
+
+    def __init__(
+        self, client: Any, chunks: list[Any], edges: Array, layers: Array, like: Any
+    ) -> None:
+        self._client, self._chunks, self._edges, self._layers = client, chunks, edges, layers
+        self.shape, self.dtype = (len(layers), *like.shape[1:]), like.dtype
+        self.size = prod(self.shape)
+        self.read: Callable[[Tile], Array] = self._fetch
+
+    @classmethod
+    def of(cls, array: Any, client: Any) -> "ClusterLayers":
+        """Load an array into the workers. A chunk that is lost with its worker is loaded again."""
+        n_layers, threads = array.shape[0], max(1, sum(client.nthreads().values()))
+        most = max(1, min(CHUNK_CELLS // prod(array.shape[1:]), n_layers // (2 * threads)))
+        stops = np.unique([tile.layers.stop for tile in by_layer(array.shape)])
+        stops = stops[np.diff(stops // max(most, min(array.chunks[0])), prepend=0) > 0]
+        edges = np.unique([0, *stops, n_layers])
+        array = array.rechunk((tuple(np.diff(edges).tolist()), -1, -1))
+        array = array.map_blocks(_unmasked, meta=np.empty((0, 0, 0), array.dtype))
+        chunks = client.compute(list(array.to_delayed().ravel()))
+        return cls(client, chunks, edges, np.arange(n_layers), array)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, key: Any) -> Any:
+        """A tile's cells; or, for an array of layers, those as they lie on the cluster."""
+        if isinstance(key, np.ndarray):
+            return ClusterLayers(self._client, self._chunks, self._edges, self._layers[key], self)
+        spans = (slice(*axis.indices(size)[:2]) for axis, size in zip(key, self.shape, strict=True))
+        return self.read(Tile(*spans))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            name: getattr(self, name) for name in ("shape", "dtype", "size", "_edges", "_layers")
+        }
+
+    def boxes(self, tile: Tile) -> list[tuple[int, Box]]:
+        """The parts of a tile, each with the number of its chunk."""
+        layers = self._layers[tile.layers]
+        owners = np.searchsorted(self._edges, layers, side="right") - 1
+        starts = np.flatnonzero(np.diff(owners, prepend=-1))
+        return [
+            (int(owner), (part - self._edges[owner], tile.rows, tile.columns))
+            for owner, part in zip(owners[starts], np.split(layers, starts[1:]), strict=True)
+        ]
+
+    def run(
+        self, job: Callable[[Sequence[Tile]], Any], tiles: Sequence[Tile], mirrors: bool
+    ) -> Iterator[Any]:
+        """The job's result on batches of the tiles, in order. It may read their ``mirrors``."""
+        import cloudpickle
+
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            # It is a task's result and is not scattered, so that it outlives any worker.
+            payload = self._submit(bytes, cloudpickle.dumps((self, job)))
+        running: deque[Any] = deque()
+        most_running = 4 * max(1, sum(self._client.nthreads().values()))
+        for batch in self._batches(tiles):
+            running.append(self._start(payload, batch, mirrors))
+            if len(running) >= most_running:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+
+    def _batches(self, tiles: Sequence[Tile]) -> Iterator[list[Tile]]:
+        for owners, group in groupby(tiles, lambda tile: [owner for owner, _ in self.boxes(tile)]):
+            alike = list(group)
+            size = (
+                len(alike) if len(owners) == 1 else max(1, GATHERED_CELLS // prod(alike[0].shape))
+            )
+            yield from (alike[start : start + size] for start in range(0, len(alike), size))
+
+    def _start(self, payload: Any, batch: list[Tile], mirrors: bool) -> Any:
+        """The task runs where its chunk lies. If it needs several, each sends just its part."""
+        owners = [owner for owner, _ in self.boxes(batch[0])]
+        if len(owners) == 1:
+            return self._submit(_on_chunk, payload, batch, self._chunks[owners[0]])
+        wanted = batch + [tile.mirror for tile in batch if mirrors]
+        by_chunk = zip(owners, zip(*map(self.boxes, wanted), strict=True), strict=True)
+        parts = [
+            self._submit(_cut, self._chunks[k], [box for _, box in own]) for k, own in by_chunk
+        ]
+        return self._submit(_on_parts, payload, batch, wanted, *parts)
+
+    def _submit(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return self._client.submit(
+            function, *arguments, key=f"mlnet{function.__name__}-{uuid.uuid4().hex}"
+        )
+
+    def _fetch(self, tile: Tile) -> Array:
+        parts = [self._submit(_cut, self._chunks[owner], [box]) for owner, box in self.boxes(tile)]
+        return np.concatenate([part.result()[0] for part in parts])
+
+
+def _unmasked(chunk: Array) -> Array:
+    if np.ma.is_masked(chunk) and chunk.dtype.kind != "f":
+        raise TypeError("a masked Dask array must have a floating-point dtype")
+    return np.ma.filled(chunk, np.nan) if np.ma.is_masked(chunk) else np.asarray(chunk)
+
+
+def _cut(chunk: Array, boxes: Sequence[Box]) -> list[Array]:
+    return [chunk[layers, rows, columns] for layers, rows, columns in boxes]
+
+
+def _on_chunk(payload: bytes, batch: list[Tile], chunk: Array) -> Any:
+    layers, job = pickle.loads(payload)
+    layers.read = lambda tile: _cut(chunk, [box for _, box in layers.boxes(tile)])[0]
+    return job(batch)
+
+
+def _on_parts(payload: bytes, batch: list[Tile], wanted: list[Tile], *parts: list[Array]) -> Any:
+    layers, job = pickle.loads(payload)
+    held = {(tile.corner, tile.shape): own for tile, *own in zip(wanted, *parts, strict=True)}
+    layers.read = lambda tile: np.concatenate(held[tile.corner, tile.shape])
+    return job(batch)
