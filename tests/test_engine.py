@@ -7,8 +7,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import mlnet
 from mlnet.engine import tiles
+from mlnet.engine.margins import margins
 from mlnet.engine.source import Source
-from mlnet.engine.sweep import Sides, margins
+from mlnet.engine.sweep import Sides
 from mlnet.families import Binomial, Poisson
 from mlnet.models import options
 from mlnet.optimize import point

@@ -1,13 +1,15 @@
 """The data as the kernels see them: one tile at a time, with unused cells blanked."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from mlnet._typing import Array
-from mlnet.engine.tiles import Tile
+from mlnet.engine.packing import packed_tiles
+from mlnet.engine.tiles import Tile, by_layer
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +38,8 @@ class Source:
         The data were left out of a saved file, and only their shape is known.
     dtype
         The precision in which tiles are worked on.
+    narrow
+        A copy of ``y`` in fewer bytes, which is the same in single precision.
     """
 
     y: Array
@@ -54,6 +58,7 @@ class Source:
     dropped: bool = False
     dtype: type[np.floating[Any]] = np.float64
     n_jobs: int = 1
+    narrow: Array | None = field(default=None, metadata={"saved": False})
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -75,6 +80,13 @@ class Source:
         return self.self_loops or self.bipartite
 
     @property
+    def is_complete(self) -> bool:
+        """Whether every cell has the weight one, but for an ignored diagonal."""
+        lacking = (self.mask, self.pairs, self.senders, self.trials)
+        doubled = self.self_loops and self.symmetric
+        return not (self.has_nan or doubled) and all(each is None for each in lacking)
+
+    @property
     def side(self) -> float:
         """The number of nodes, or the geometric mean of the two numbers."""
         return float(np.sqrt(self.n_pairs))
@@ -92,13 +104,31 @@ class Source:
     def offset_size(self) -> float:
         return 0.0 if self.offset is None else _root_mean_square(self.offset)
 
+    @cached_property
+    def summands(self) -> Sequence[Tile]:
+        """Tiles that cover the cells in use, for sums in which the others have no part."""
+        if self.senders is None or self.receivers is None or self.pair_effects:
+            return by_layer(self.shape)
+        packed: Any = isinstance(self.y, np.ndarray) and packed_tiles(self.senders, self.receivers)
+        return packed or by_layer(self.shape)
+
+    def cells(self, tile: Tile) -> "Cells":
+        """Those of a packed tile are gathered once, and kept."""
+        if isinstance(tile, Tile):
+            return Cells(self, tile)
+        return self._packed.get(tile) or self._packed.setdefault(tile, PackedCells(self, tile))
+
+    @cached_property
+    def _packed(self) -> dict[Tile, "Cells"]:
+        return {}
+
     def select(self, layers: Array) -> "Source":
         """The same data in the given layers only."""
 
         def take(values: Array | None) -> Any:
             return values if values is None or len(values) == 1 else values[layers]
 
-        per_layer = ("y", "offset", "trials", "mask", "senders", "receivers")
+        per_layer = ("y", "narrow", "offset", "trials", "mask", "senders", "receivers")
         return replace(
             self,
             covariates=tuple(take(x) for x in self.covariates),
@@ -120,7 +150,8 @@ class Cells:
     @property
     def y(self) -> Array:
         """The response in working precision, zero in the cells that do not count."""
-        values = self.source.y[self.tile]
+        narrow = self.source.narrow if self.source.dtype is np.float32 else None
+        values = self.tile.cut(self.source.y if narrow is None else narrow)
         if self._counted is not None and values.dtype.kind == "f":
             values = np.where(self._counted, values, 0)
         values = values.astype(self.source.dtype, order="C")
@@ -154,14 +185,14 @@ class Cells:
         if self._counted is not None:
             values *= self._counted
         if not self.source.has_diagonal:
-            values[self._diagonal] = 0
+            values[self.tile.diagonal] = 0
         return values
 
     def weigh(self, values: Array) -> Array:
         """Multiply ``values`` by the weight of their cells in the likelihood, in place."""
         if self.source.self_loops and self.source.symmetric:
             # Every other undirected pair stands twice in the array.
-            values[self._diagonal] *= 2
+            values[self.tile.diagonal] *= 2
         return self.blank(values)
 
     def observed(self) -> Array:
@@ -176,20 +207,14 @@ class Cells:
         part = self.tile.cut(values).astype(self.source.dtype, copy=False)
         return part if part.shape == self.tile.shape else np.broadcast_to(part, self.tile.shape)
 
-    @property
-    def _diagonal(self) -> tuple[slice, Array, Array]:
-        _, rows, columns = self.tile
-        nodes = np.arange(max(rows.start, columns.start), min(rows.stop, columns.stop))
-        return slice(None), nodes - rows.start, nodes - columns.start
-
     @cached_property
     def _counted(self) -> Array | None:
         source, tile = self.source, self.tile
         parts = []
         if source.has_nan:
-            parts.append(~np.isnan(source.y[tile]))
+            parts.append(~np.isnan(tile.cut(source.y)))
         if source.mask is not None:
-            parts.append(~source.mask[tile])
+            parts.append(~tile.cut(source.mask))
         if source.pairs is not None:
             parts.append(np.broadcast_to(tile.cut(source.pairs), tile.shape))
         if source.senders is not None and source.receivers is not None:
@@ -199,3 +224,21 @@ class Cells:
         for part in parts[1:]:
             parts[0] = parts[0] & part
         return parts[0] if parts else None
+
+
+class PackedCells(Cells):
+    """Cells that would take longer to gather again than to work on."""
+
+    def __init__(self, source: Source, tile: Tile) -> None:
+        # The source keeps these, and is not to be kept alive by them.
+        super().__init__(replace(source), tile)
+        plain = Cells(source, tile)
+        self._y, self._observed = plain.y, plain.observed().astype(source.dtype)
+
+    @property
+    def y(self) -> Array:
+        return self._y.copy()
+
+    def blank(self, values: Array) -> Array:
+        values *= self._observed if values.dtype.kind == "f" else self._observed > 0
+        return values

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import cache
 from math import ceil
 from typing import Any, NamedTuple, TypeVar
@@ -19,16 +20,11 @@ from mlnet.engine.tiles import Tile, by_layer
 from mlnet.errors import WITHOUT_DATA, Refusal
 
 Result = TypeVar("Result")
-#: What a kernel makes of a tile: matrices over its cells, and plain sums.
-Terms = tuple[Sequence[Array], Sequence[Any] | Array]
-CellKernel = Callable[[Cells], Terms]
 
 #: On more cells than this the sweeps take all the time, and fits run together only cost memory.
 MOST_CELLS_TOGETHER = 2**26
 MOST_TILES_PER_BATCH = 8
-#: Sums over tiles are taken in this many batches, unless those would be longer than the next.
-LEAST_BATCHES = 8
-MOST_TILES_PER_SUM = 64
+MOST_NARROW_BYTES = 2**28
 
 
 class Sides(NamedTuple):
@@ -103,7 +99,7 @@ def in_batches(
     def run(batch: Sequence[Tile]) -> Result:
         # A trial step may overflow; its loss is then not finite and the solver rejects it.
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
-            return job(Cells(source, tile) for tile in batch)
+            return job(map(source.cells, batch))
 
     if isinstance(source.y, ClusterLayers):
         yield from source.y.run(run, tiles, mirrors=not source.bipartite)
@@ -138,102 +134,6 @@ def run_together(source: Source, jobs: Sequence[Callable[[int], Result]]) -> lis
         return list(pool.map(lambda job: job(n_jobs), jobs))
 
 
-def margins(
-    source: Source, kernel: CellKernel, probes: Sequence[Sides] = ()
-) -> tuple[list[Sides], Array]:
-    """Multiply the kernel's matrices by thin arrays from both sides, layer by layer.
-
-    For the matrix ``M`` and its probe, the result holds ``sum_j M[t, i, j] columns[t, :, j]``
-    for each sender and ``sum_i M[t, i, j] rows[t, :, i]`` for each receiver. The kernel's plain
-    sums are added up beside them.
-    """
-    return margins_and_pairs(source, kernel, probes)[:2]
-
-
-def margins_and_pairs(
-    source: Source, kernel: CellKernel, probes: Sequence[Sides]
-) -> tuple[list[Sides], Array, list[Array]]:
-    """`margins`, and each further matrix of the kernel summed over the layers, ``(n, n)``."""
-    tiles = by_layer(source.shape)
-    padded = [Sides(*(_padded(side, source.dtype) for side in probe)) for probe in probes]
-    widths = [(columns.shape[1], rows.shape[1]) for rows, columns in probes]
-
-    def job(batch: Iterable[Cells]) -> _Margins:
-        batch = list(batch)[::-1]
-        part = _Margins(
-            slice(batch[-1].tile.layers.start, batch[0].tile.layers.stop), source.shape, widths
-        )
-        while batch:
-            part.add_tile((cells := batch.pop()).tile, *kernel(cells), padded)
-        return part
-
-    # The batches depend on the shape alone, so the order of the sums does too.
-    size = min(ceil(len(tiles) / LEAST_BATCHES), MOST_TILES_PER_SUM)
-    parts = in_batches(source, job, tiles, size)
-    if len(tiles) == 1:
-        (whole,) = parts
-    else:
-        whole = _Margins(slice(0, source.shape[0]), source.shape, widths)
-        with np.errstate(invalid="ignore"):
-            for part in parts:
-                whole.add(part)
-    return whole.sides, whole.totals, [each.astype(float, copy=False) for each in whole.pairs]
-
-
-class _Margins:
-    """The sums of `margins_and_pairs` over some tiles within a span of layers."""
-
-    def __init__(
-        self, layers: slice, shape: tuple[int, ...], widths: list[tuple[int, int]]
-    ) -> None:
-        self.layers, self._shape, count = layers, shape[1:], layers.stop - layers.start
-        self.sides = [
-            Sides(np.zeros((count, rows, shape[1])), np.zeros((count, columns, shape[2])))
-            for rows, columns in widths
-        ]
-        self.totals: Array = np.zeros(())
-        self.pairs: list[Array] = []
-
-    def add_tile(
-        self, tile: Tile, matrices: Sequence[Array], sums: Any, probes: list[Sides]
-    ) -> None:
-        start = self.layers.start
-        layers = slice(tile.layers.start - start, tile.layers.stop - start)
-        for matrix, probe, (rows, columns) in zip(matrices, probes, self.sides, strict=False):
-            if rows.size:
-                product = tile.receivers(probe.columns) @ matrix.swapaxes(1, 2)
-                rows[layers, :, tile.rows] = product[:, : rows.shape[1]]
-            if columns.size:
-                columns[layers] += (tile.senders(probe.rows) @ matrix)[:, : columns.shape[1]]
-        self.totals = self.totals + np.asarray(sums, dtype=float)
-        rest = matrices[len(probes) :]
-        self.pairs = self.pairs or [
-            np.zeros(self._shape, np.result_type(m, np.float32)) for m in rest
-        ]
-        for whole, matrix in zip(self.pairs, rest, strict=True):
-            for layer in matrix if len(matrix) < 4 else [matrix.sum(axis=0)]:
-                whole[tile.rows] += layer
-
-    def add(self, part: "_Margins") -> None:
-        for whole, own in zip(self.sides, part.sides, strict=True):
-            whole.rows[part.layers] += own.rows
-            whole.columns[part.layers] += own.columns
-        self.totals = self.totals + part.totals
-        self.pairs = self.pairs or [np.zeros(self._shape) for _ in part.pairs]
-        for total, own_total in zip(self.pairs, part.pairs, strict=True):
-            total += own_total
-
-
-def _padded(thin: Array, dtype: type) -> Array:
-    """BLAS multiplies by eight rows faster than by five, six or seven."""
-    width = thin.shape[1]
-    if width < 3 or width % 4 == 0:
-        return np.ascontiguousarray(thin, dtype)
-    padded = np.zeros((len(thin), 4 * ceil(width / 4), thin.shape[2]), dtype)
-    padded[:, :width] = thin
-    return padded
-
-
 def gathered(source: Source, kernel: Callable[[Cells], Array], dtype: Any = float) -> Array:
     """``(T, n1, n2)``: the kernel's value in every cell."""
     result = np.empty(source.shape, dtype)
@@ -245,12 +145,35 @@ def gathered(source: Source, kernel: Callable[[Cells], Array], dtype: Any = floa
 def layer_sums(source: Source, kernel: Callable[[Cells], Sequence[Array]]) -> Array:
     """``(m, T)``: each of the kernel's matrices summed within layers, in double precision."""
     totals = np.zeros(0)
-    for tile, sums in sweep(source, lambda c: [m.sum(axis=(1, 2), dtype=float) for m in kernel(c)]):
+
+    def summed(cells: Cells) -> list[Array]:
+        return [matrix.sum(axis=(1, 2), dtype=float) for matrix in kernel(cells)]
+
+    for tile, sums in sweep(source, summed, source.summands):
         totals = totals if totals.ndim == 2 else np.zeros((len(sums), source.shape[0]))
         totals[:, tile.layers] += np.reshape(sums, (len(sums), tile.shape[0]))
     return totals
 
 
-def unit_probe(source: Source) -> Sides:
-    """The probe that gives plain row and column sums."""
-    return Sides(np.ones((1, 1, source.shape[1])), np.ones((1, 1, source.shape[2])))
+def narrowed(source: Source) -> Source:
+    """With a small copy of the response, so that each sweep reads a fraction of the bytes."""
+    y = source.y
+    if not isinstance(y, np.ndarray) or y.itemsize < 4 or y.size > MOST_NARROW_BYTES:
+        return source
+
+    def narrow(cells: Cells) -> Array:
+        values = cells.tile.cut(y)
+        return (
+            small
+            if np.array_equal(small := values.astype(np.uint8), values)
+            else values.astype(np.float32)
+        )
+
+    copy = np.empty(y.shape, np.uint8)
+    for tile, values in sweep(source, narrow):
+        if values.itemsize > copy.itemsize:
+            if y.itemsize == 4 or 4 * y.size > MOST_NARROW_BYTES:
+                return source
+            copy = copy.astype(np.float32)
+        copy[tile] = values
+    return replace(source, narrow=copy)

@@ -6,7 +6,7 @@ Tiles depend on the shape alone, never on the number of threads, so neither do t
 from collections.abc import Iterator
 from itertools import pairwise
 from math import ceil, isqrt
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,6 +33,18 @@ class Tile(NamedTuple):
         return tuple(axis.start for axis in self)
 
     @property
+    def key(self) -> object:
+        """What tells it from the other tiles of its sweep."""
+        return self.corner
+
+    @property
+    def diagonal(self) -> tuple[Any, ...]:
+        """An index of the tile's cells whose sender is their receiver."""
+        _, rows, columns = self
+        nodes = np.arange(max(rows.start, columns.start), min(rows.stop, columns.stop))
+        return slice(None), nodes - rows.start, nodes - columns.start
+
+    @property
     def mirror(self) -> "Tile":
         """The same pairs in the opposite direction."""
         return Tile(self.layers, self.columns, self.rows)
@@ -48,7 +60,12 @@ class Tile(NamedTuple):
 
     def receivers(self, thin: Array) -> Array:
         """The tile's part of a ``(T or 1, ..., n)`` array over the receivers."""
-        return self.mirror.senders(thin)
+        return (thin[self.layers] if len(thin) > 1 else thin)[..., self.columns]
+
+    def add_to(self, total: Array, side: int, values: Array, first_layer: int) -> None:
+        """Add the tile's values to a thin array whose layers start at ``first_layer``."""
+        layers = slice(self.layers.start - first_layer, self.layers.stop - first_layer)
+        total[layers, :, self[1 + side]] += values
 
 
 def by_layer(shape: tuple[int, ...]) -> list[Tile]:

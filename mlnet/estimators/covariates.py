@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from mlnet._typing import Array
+from mlnet.engine.margins import Terms, margins
 from mlnet.engine.source import Cells
-from mlnet.engine.sweep import Terms, margins
 from mlnet.estimators.form import Form
 from mlnet.estimators.separation import Sample
 from mlnet.families import Gaussian, likelihood_for
@@ -99,7 +99,7 @@ def _demeaned_gram(sample: Sample) -> tuple[Array, Array]:
     surfaces = list(map(residuals, source.covariates))
 
     def products(cells: Cells) -> Terms:
-        rest = [surface.eta(Cells(surface.source, cells.tile)) for surface in surfaces]
+        rest = [surface.eta(surface.source.cells(cells.tile)) for surface in surfaces]
         raw = [np.sum(cells.weights() * cells.tile.cut(x) ** 2) for x in source.covariates]
         return (), raw + [
             np.vdot(a, b) for a in [cells.weigh(x.copy()) for x in rest] for b in rest

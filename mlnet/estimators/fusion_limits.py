@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from mlnet.engine.margins import Terms, margins, unit_probe
 from mlnet.engine.source import Cells
-from mlnet.engine.sweep import Terms, margins, unit_probe
 from mlnet.errors import Refusal
 from mlnet.estimators.form import Form
 from mlnet.estimators.separation import Sample

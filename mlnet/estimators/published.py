@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from mlnet._typing import Array
+from mlnet.engine.margins import Terms, margins
 from mlnet.engine.source import Cells
-from mlnet.engine.sweep import Sides, Terms, layer_sums, margins
+from mlnet.engine.sweep import Sides, layer_sums
 from mlnet.errors import Refusal
 from mlnet.estimators.form import Form
 from mlnet.estimators.fusion_limits import WAY_OUT

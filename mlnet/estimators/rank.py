@@ -10,8 +10,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from mlnet.engine.margins import Terms, margins_and_pairs
 from mlnet.engine.source import Cells
-from mlnet.engine.sweep import Terms, margins_and_pairs
 from mlnet.errors import Refusal
 from mlnet.estimators.covariates import check_identified
 from mlnet.estimators.form import Form, Ranks

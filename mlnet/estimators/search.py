@@ -124,10 +124,11 @@ def _best_of(
     problem, unit = first.point.problem, first.point.pearson_dispersion()
     # The solver's dispersion weighs cells by their information, and can be far above Pearson's.
     share = unit / first.point.dispersion if first.point.dispersion > unit else 1.0
-    rough = replace(stopping, tol=max(stopping.tol, share * ROUGH_TOLERANCE))
+    rough = replace(stopping, tol=max(stopping.tol, share * ROUGH_TOLERANCE), polished=False)
+    sources = {problem.source.n_jobs: problem.source}
 
     def follow(start: Array, n_jobs: int) -> Maximum:
-        source = replace(problem.source, n_jobs=n_jobs)
+        source = sources.setdefault(n_jobs, replace(problem.source, n_jobs=n_jobs))
         rival = maximize(replace(problem, source=source), start, rough, bound)
         rival.point.release()
         return rival

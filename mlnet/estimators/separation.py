@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from mlnet._typing import Array
+from mlnet.engine.margins import Terms, margins, margins_and_pairs, unit_probe
 from mlnet.engine.source import Cells, Source
-from mlnet.engine.sweep import Sides, Terms, margins, margins_and_pairs, unit_probe
+from mlnet.engine.sweep import Sides
 from mlnet.families import Likelihood
 
 #: Models are compared on about this many cells, within these bounds on the number of layers.

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from mlnet._typing import Array
+from mlnet.engine.margins import Terms, margins, margins_and_pairs, unit_probe
 from mlnet.engine.source import Cells, Source
-from mlnet.engine.sweep import Sides, Terms, margins, margins_and_pairs, unit_probe
+from mlnet.engine.sweep import Sides
 from mlnet.estimators import nuisance
 from mlnet.estimators.form import Form
 from mlnet.estimators.separation import Sample

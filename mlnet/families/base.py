@@ -32,6 +32,8 @@ class Likelihood(ABC):
 
     #: The mean is ``eta`` and the variance is constant, so ``eta`` has the unit of ``y``.
     linear: bool = False
+    #: Each cell has the information one.
+    even: bool = False
     #: The score is the response less its mean.
     canonical: bool = False
     #: The change in ``eta`` over which the link bends, for all layers or ``(T, 1, 1)``.

@@ -9,7 +9,7 @@ from mlnet.families.base import Likelihood
 class GaussianIdentity(Likelihood):
     """``y ~ Normal(eta, scale)``."""
 
-    linear = canonical = True
+    linear = canonical = even = True
 
     def mean(self, eta: Array) -> Array:
         return eta.copy()

@@ -16,8 +16,9 @@ from typing import NamedTuple
 import numpy as np
 
 from mlnet._typing import Array
+from mlnet.engine.margins import Terms, margins
 from mlnet.engine.source import Cells
-from mlnet.engine.sweep import Sides, Terms, layer_sums, margins
+from mlnet.engine.sweep import Sides, layer_sums
 from mlnet.engine.tiles import mirrored
 from mlnet.inference.arrow import Arrow
 from mlnet.inference.diagnostics import MOST_VARIANCE
@@ -81,7 +82,7 @@ def flip_residuals(
         score, weight = point.residuals(cells)
         if jackknifed is None:
             return score / np.sqrt(1 - leverage(variance, weight, cells))
-        return ((score + jackknifed[cells.tile]) / 2).astype(dtype)
+        return ((score + cells.tile.cut(jackknifed)) / 2).astype(dtype)
 
     total, errors = np.zeros_like(point.params), []
     for flip in range(N_FLIPS):

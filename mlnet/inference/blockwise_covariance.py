@@ -109,9 +109,11 @@ class BlockwiseCovariance(Covariance):
         def own(directions: Directions, half: Cells, scores: Array, node_axis: int) -> Spread:
             if node_axis == 3 and influence.receiver_surface is not None:
                 scores = cell_scores(influence, self.grouping, half, influence.receiver_surface)
-            errors = directions.on(half)
-            errors *= scores
-            errors = block.over_layers(errors).transpose(node_axis, 1, 0, 5 - node_axis)
+            if self.grouping.clustered:
+                errors = directions.through_layers(half, scores[:, 0])[None]
+            else:
+                errors = directions.on(half) * scores
+            errors = errors.transpose(node_axis, 1, 0, 5 - node_axis)
             n_nodes, k, *groups = errors.shape
             return Spread.of(errors.reshape(n_nodes, k, groups[0] * groups[1]))
 
@@ -119,7 +121,10 @@ class BlockwiseCovariance(Covariance):
             [own(influence.sender, *half, 2), own(influence.receiver, *half, 3)]
             for half in block.halves
         ]
-        return _Sums(Spread.of(direct), gram(direct, shared), shared, nodes)
+        cross = (
+            np.tensordot(direct, shared[0], (2, 1)) if len(shared) == 1 else gram(direct, shared)
+        )
+        return _Sums(Spread.of(direct), cross, shared, nodes)
 
     def _sandwich(self, contrasts: Contrasts, turned: bool) -> Array:
         if self.grouping.clustered:

@@ -3,8 +3,9 @@
 import numpy as np
 
 from mlnet._typing import Array
+from mlnet.engine.margins import Terms, margins_and_pairs
 from mlnet.engine.source import Cells
-from mlnet.engine.sweep import Sides, Terms, margins_and_pairs
+from mlnet.engine.sweep import Sides
 from mlnet.inference.influence import Directions, Influence
 from mlnet.predictor.structure import Structure
 

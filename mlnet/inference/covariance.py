@@ -13,7 +13,7 @@ from mlnet.inference.influence import Influence
 from mlnet.inference.normalize import rotation_derivative
 from mlnet.inference.pair_block import Grouping
 from mlnet.predictor.blocks import invert_stack, matrix_function, reciprocal
-from mlnet.predictor.factors import gram
+from mlnet.predictor.factors import gram, long_gram
 from mlnet.predictor.structure import Structure
 
 
@@ -63,7 +63,7 @@ class Spread(NamedTuple):
     def of(cls, errors: Array) -> "Spread":
         """From each group's error, ``(batch, d, groups)``."""
         squared = np.square(errors)
-        return cls(gram(errors), np.vecdot(squared, squared))
+        return cls(long_gram(errors), np.vecdot(squared, squared))
 
     @classmethod
     def zeros(cls, batch: int, size: int) -> "Spread":

@@ -7,8 +7,9 @@ import numpy as np
 from scipy import special
 
 from mlnet._typing import Array
+from mlnet.engine.margins import Terms, margins, unit_probe
 from mlnet.engine.source import Cells
-from mlnet.engine.sweep import Sides, Terms, margins, unit_probe
+from mlnet.engine.sweep import Sides
 from mlnet.inference.bias import pair_signs
 from mlnet.inference.influence import Influence
 from mlnet.optimize.point import Point

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from mlnet._typing import Array
+from mlnet.engine.margins import Terms, margins_and_pairs
 from mlnet.engine.source import Cells
-from mlnet.engine.sweep import Sides, Terms, margins_and_pairs
+from mlnet.engine.sweep import Sides
 from mlnet.inference.leverage import leverage
 from mlnet.optimize.point import Point
 

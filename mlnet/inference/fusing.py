@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from mlnet._typing import Array
+from mlnet.engine.margins import Terms, margins
 from mlnet.engine.source import Cells
-from mlnet.engine.sweep import Sides, Terms, margins
+from mlnet.engine.sweep import Sides
 from mlnet.inference.influence import Blocks, Directions, Influence
 from mlnet.optimize.point import Point, Surface
 from mlnet.predictor.blocks import (

@@ -38,6 +38,21 @@ class Directions(NamedTuple):
             values += extra.swapaxes(2, 3) if transpose else extra
         return values
 
+    def through_layers(self, cells: Cells, scores: Array) -> Array:
+        """``(q, rows, columns)``: their values times the scores, summed over the layers."""
+        rows, columns = cells.tile.senders(self.thin.rows), cells.tile.receivers(self.thin.columns)
+        if self.coef is not None or min(len(rows), len(columns)) > 1 or len(scores) == 1:
+            return np.einsum("tqij,tij->qij", self.on(cells), scores)
+        # One side is the same in all layers, so each node of the other needs one small product.
+        fixed_rows = len(rows) == 1
+        (fixed,), varying = (rows, columns) if fixed_rows else (columns, rows)
+        by_node = np.ascontiguousarray(scores.mT if fixed_rows else scores).swapaxes(0, 1)
+        factors = np.ascontiguousarray(varying.transpose(3, 1, 2, 0))
+        sums = factors.reshape(len(factors), -1, factors.shape[-1]) @ by_node
+        sums = sums.reshape(*factors.shape[:3], by_node.shape[-1])
+        errors = np.einsum("nqwm,qwm->qnm", sums, fixed)
+        return errors.mT if fixed_rows else errors
+
 
 class Blocks(NamedTuple):
     """One matrix for each layer, ``(T, k1 k2, ...)``, and one for each node, ``(n, k, ...)``."""

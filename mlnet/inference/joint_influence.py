@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from mlnet._typing import Array
+from mlnet.engine.margins import margins
 from mlnet.engine.source import Cells
-from mlnet.engine.sweep import Sides, margins
+from mlnet.engine.sweep import Sides
 from mlnet.inference.arrow import Arrow
 from mlnet.inference.influence import Blocks, Directions, Exact, Influence
 from mlnet.inference.layer_elimination import Design

@@ -12,8 +12,9 @@ from dataclasses import replace
 import numpy as np
 
 from mlnet._typing import Array
+from mlnet.engine.margins import Terms, margins_and_pairs
 from mlnet.engine.source import Cells
-from mlnet.engine.sweep import Sides, Terms, margins_and_pairs
+from mlnet.engine.sweep import Sides
 from mlnet.inference.bias import parameter_score
 from mlnet.inference.diagnostics import MOST_VARIANCE, Diagnostics
 from mlnet.inference.estimate import Estimate

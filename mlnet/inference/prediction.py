@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from mlnet._typing import Array
+from mlnet.engine.margins import margins_and_pairs
 from mlnet.engine.source import Cells, Source
-from mlnet.engine.sweep import Sides, gathered, margins_and_pairs, sweep
+from mlnet.engine.sweep import Sides, gathered, sweep
 from mlnet.engine.tiles import whole_layers
 from mlnet.inference.covariance import Covariance
 from mlnet.inference.influence import Directions

@@ -7,8 +7,9 @@ bias. In the share that a layer is thin, it keeps the plain estimate and adds th
 import numpy as np
 
 from mlnet._typing import Array
+from mlnet.engine.margins import margins
 from mlnet.engine.source import Cells
-from mlnet.engine.sweep import Sides, layer_sums, margins
+from mlnet.engine.sweep import Sides, layer_sums
 from mlnet.inference.layer_elimination import Design
 from mlnet.optimize.point import Point
 from mlnet.predictor.blocks import squares, unpack

@@ -25,7 +25,7 @@ from mlnet.arguments import (
 from mlnet.data.frame import Origin, model_arguments
 from mlnet.data.network import Network, build_network
 from mlnet.data.scenario import cluster_codes
-from mlnet.engine.sweep import serial_blas
+from mlnet.engine.sweep import narrowed, serial_blas
 from mlnet.errors import Refusal
 from mlnet.estimators.covariates import CovariateError
 from mlnet.estimators.form import Form
@@ -323,6 +323,7 @@ class MultilayerLSM:
                 whole_number(maxiter, "maxiter", 0),
                 options.default_tolerance(self.network.source, method) if tol is None else tol,
                 progress.update,
+                polished=bool(bias_correction) and method != "published",
             )
             settings = Settings(
                 stopping,
@@ -361,9 +362,8 @@ class MultilayerLSM:
                 "nothing is left to fit: every sender or receiver has the same extreme response "
                 "(all 0, or all 1) throughout each layer"
             )
-        return sample._replace(
-            source=replace(sample.source, dtype=options.working_precision(sample))
-        )
+        source = replace(sample.source, dtype=options.working_precision(sample))
+        return sample._replace(source=narrowed(source) if source.dtype is np.float32 else source)
 
     @contextmanager
     def naming_covariates(self) -> Iterator[None]:

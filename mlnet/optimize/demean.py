@@ -5,8 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from mlnet._typing import Array
+from mlnet.engine.margins import margins
 from mlnet.engine.source import Cells, Source
-from mlnet.engine.sweep import Sides, margins
+from mlnet.engine.sweep import Sides
 from mlnet.optimize.linear import conjugate_gradients
 from mlnet.predictor.effects import effect_steps
 

@@ -5,8 +5,9 @@ from functools import partial
 import numpy as np
 
 from mlnet._typing import Array
+from mlnet.engine.margins import Terms, margins
 from mlnet.engine.source import Cells
-from mlnet.engine.sweep import Sides, Terms, margins
+from mlnet.engine.sweep import Sides
 from mlnet.optimize.linear import Solution, conjugate_gradients
 from mlnet.optimize.point import Point
 from mlnet.predictor.blocks import apply

@@ -14,6 +14,9 @@ from mlnet.optimize.point import Point, Problem
 #: No parameter moves its cells further than this in one step, under a nonlinear link.
 LONGEST_MOVE = 3.0
 MOST_HALVINGS = 30
+#: Covariances are taken where the iteration stops. There, this many parameters together are within
+#: the tolerance on average.
+NEARBY = 10
 
 
 @dataclass(frozen=True)
@@ -27,11 +30,14 @@ class Stopping:
         estimate still is from the maximum.
     on_step
         Called after each step.
+    polished
+        The caller takes one more Newton step, so the iteration may stop where that will be enough.
     """
 
     maxiter: int
     tol: float
     on_step: Callable[[], object] = lambda: None
+    polished: bool = False
 
 
 class Maximum(NamedTuple):
@@ -63,8 +69,11 @@ def maximize(problem: Problem, start: Array, stopping: Stopping, bound: float = 
             return Maximum(point, iteration, converged=False)
 
         # Solving more closely than the last step's gain is wasted, unless that may finish the job.
-        gain = norm / max(previous, 10 * norm)
+        gain = min(norm / previous, 0.7) if previous else 0.1
         finishing = norm * amplification * gain**2 < 10 * enough
+        regular = stopping.polished and iteration > 0 and not (damping or problem.ridge)
+        if regular and norm * amplification * max(gain**2, NEARBY / point.params.size) <= enough:
+            return Maximum(point, iteration, converged=True)
         step, used = solve(
             point,
             point.score,

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from mlnet._typing import Array
+from mlnet.engine.margins import Terms, margins, margins_of_ones, unit_probe
 from mlnet.engine.source import Cells, Source
-from mlnet.engine.sweep import Sides, Terms, margins, sweep, unit_probe
+from mlnet.engine.sweep import Sides, sweep
 from mlnet.families import Likelihood
 from mlnet.predictor.base import BlockInverse, Information, Predictor
 from mlnet.predictor.blocks import squares, unpack
@@ -16,6 +17,7 @@ from mlnet.predictor.factors import Factors, gram, on_cells
 
 #: A point keeps the scores and weights of its cells only while they take less than this.
 CACHE_BYTES = 2**27
+MOST_BANDS_KEPT = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,9 +82,10 @@ class Surface:
 
     def total(self, method: str) -> float:
         """The sum of `terms` over all cells."""
-        return sum(
-            part for _, part in sweep(self.source, lambda c: float(self.terms(method, c).sum()))
+        parts = sweep(
+            self.source, lambda c: float(self.terms(method, c).sum()), self.source.summands
         )
+        return sum(part for _, part in parts)
 
     def select(self, layers: Array) -> "Surface":
         source, likelihood = self.source.select(layers), self.likelihood.select(layers)
@@ -134,14 +137,20 @@ class Point:
         self.factors = factors = predictor.factors(params)
         self.surface = Surface.at(source, problem.likelihood, factors)
         self.regressors = regressors = factors.regressors.astype(source.dtype)
-        self._cache: dict[tuple[int, ...], tuple[Array, Array]] = {}
+        self._cache: dict[object, tuple[Array, Array]] = {}
         self._caching = 2 * source.y.size * np.dtype(source.dtype).itemsize <= CACHE_BYTES
 
         n_coef, n_linear = len(source.covariates), len(factors.coef)
         ones = unit_probe(source)
-        probes = [regressors, Sides(*map(squares, regressors))]
+        squared = Sides(*map(squares, regressors))
+        self._even: dict[object, Array] | None = None
+        if problem.likelihood.even and source.is_complete:
+            self._even = {}
+        probes = [regressors, squared if self._even is None else Sides(*(s[:, :0] for s in ones))]
         probes += [ones._replace(rows=ones.rows[:, :0])] * n_coef
         (scores, self._weights, *self._coef_rows), sums = margins(source, self._evaluate, probes)
+        if self._even is not None:
+            self._weights = margins_of_ones(source, squared)
         edges = np.cumsum([1, n_linear, n_coef**2])
         squared_scores, coef_score, coef_information, self._pair_weights = np.split(sums, edges)
         self._coef_information = coef_information.reshape(n_coef, n_coef)
@@ -155,7 +164,8 @@ class Point:
 
     def __getstate__(self) -> dict[str, Any]:
         """A kernel that is sent to a cluster reads the cells through the surface, and no more."""
-        return {"problem": self.problem, "surface": self.surface, "_cache": {}, "_caching": False}
+        empty = {"_cache": {}, "_caching": False, "_even": None}
+        return {"problem": self.problem, "surface": self.surface} | empty
 
     @property
     def layer_weights(self) -> Array:
@@ -163,9 +173,9 @@ class Point:
         return self._weights.rows[:, -1:].sum(axis=2, keepdims=True)
 
     def _evaluate(self, cells: Cells) -> Terms:
-        score, weight = self.surface.residuals(cells)
+        score, weight = self._fresh_residuals(cells)
         if self._caching:
-            self._cache[cells.tile.corner] = score, weight
+            self._cache[cells.tile.key] = score, weight
         covariates = cells.covariates
         weighted = [weight * x for x in covariates]
         products = [np.vdot(first, second) for first in weighted for second in covariates]
@@ -185,7 +195,18 @@ class Point:
 
     def residuals(self, cells: Cells) -> tuple[Array, Array]:
         """The score and information of each cell of a by-layer tile. Callers only read them."""
-        return self._cache.get(cells.tile.corner) or self.surface.residuals(cells)
+        return self._cache.get(cells.tile.key) or self._fresh_residuals(cells)
+
+    def _fresh_residuals(self, cells: Cells) -> tuple[Array, Array]:
+        """Even weights are the same in all tiles of a band, and sharing keeps them in cache."""
+        if self._even is None:
+            return self.surface.residuals(cells)
+        if (weight := self._even.get(band := (cells.tile.corner[1], *cells.tile.shape))) is None:
+            weight = cells.weights()
+            if len(self._even) < MOST_BANDS_KEPT:
+                self._even[band] = weight
+        score = self.surface.eta(cells)
+        return np.subtract(cells.y, score, out=score), weight
 
     def pearson(self, cells: Cells) -> Array:
         """The Pearson residuals on a by-layer tile."""

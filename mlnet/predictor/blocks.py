@@ -15,10 +15,15 @@ from mlnet._typing import Array
 SINGULAR = 1e-10
 #: A direction whose information is all noise keeps this share of it, so as to stay finite.
 LEAST_CURVATURE = 0.05
+#: This many numbers stay in cache through all the pivots of an inversion.
+CACHED_VALUES = 50_000
 
 
 def invert(blocks: Array) -> Array:
     """Invert positive semi-definite blocks; directions without information get zero."""
+    if blocks.ndim > 3 and len(blocks) > 1 and blocks.size > 2 * CACHED_VALUES:
+        count = min(len(blocks), blocks.size // CACHED_VALUES)
+        return np.concatenate([invert(part) for part in np.array_split(blocks, count)])
     inverse = blocks.copy()
     for pivot in range(blocks.shape[-2]):
         value = inverse[..., pivot, pivot, :]
@@ -75,7 +80,7 @@ def unpack(packed: Array) -> Array:
     width = int(np.sqrt(2 * packed.shape[-2]))
     position = np.zeros((width, width), dtype=np.intp)
     position[np.triu_indices(width)] = np.arange(packed.shape[-2])
-    return np.take(packed, np.maximum(position, position.T), axis=-2)
+    return packed[..., np.maximum(position, position.T), :]
 
 
 def quadratic_form(blocks: Array) -> Array:

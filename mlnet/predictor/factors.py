@@ -71,6 +71,13 @@ def gram(first: Array, second: Array | None = None) -> Array:
     return first @ (first if second is None else second).swapaxes(-1, -2)
 
 
+def long_gram(values: Array) -> Array:
+    """`gram` of a few long rows, which BLAS does faster one row at a time."""
+    if values.shape[-2] > 12 or values.shape[-1] < 500:
+        return gram(values)
+    return (values[..., None, :, :] @ values[..., None])[..., 0]
+
+
 def on_cells(thin: Sides, coef: Array, cells: Cells) -> Array:
     """Evaluate thin factors and covariates on a tile."""
     values = thin.product(cells.tile)

@@ -39,7 +39,9 @@ class Encoder:
         if isinstance(value, Likelihood):
             return {"likelihood": self._likelihood(value)}
         if dataclasses.is_dataclass(value) or hasattr(value, "_fields"):
-            names = getattr(value, "_fields", None) or [f.name for f in dataclasses.fields(value)]
+            names = getattr(value, "_fields", None) or [
+                f.name for f in dataclasses.fields(value) if f.metadata.get("saved", True)
+            ]
             return {
                 "record": type(value).__name__,
                 "fields": {name: self.encode(getattr(value, name)) for name in names},

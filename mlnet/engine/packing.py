@@ -1,0 +1,94 @@
+"""Tiles of only the rows and columns that are in use, for layers in which most nodes are silent."""
+
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from mlnet._typing import Array
+from mlnet.engine.tiles import LAYER_TILE_CELLS
+
+#: A tile costs the interpreter as much as this many cells cost the processor.
+TILE_OVERHEAD = 80_000
+#: Gathering pays if it leaves this share of the cost. Packed cells are kept, so they are limited.
+WORTHWHILE = 0.6
+MOST_PACKED_CELLS = 2**23
+
+
+class PackedTile:
+    """Consecutive layers, each with its own ``(layers, count)`` rows and columns.
+
+    It answers as a `Tile` does. A layer with fewer nodes in use is filled up with silent ones.
+    """
+
+    def __init__(self, layers: slice, rows: Array, columns: Array) -> None:
+        self.layers, self._nodes = layers, (rows, columns)
+        self.shape = (*rows.shape, columns.shape[1])
+        self._places: dict[tuple[Any, ...], Array] = {}
+
+    @property
+    def key(self) -> object:
+        return self
+
+    @cached_property
+    def diagonal(self) -> tuple[Array, ...]:
+        return np.nonzero(self._nodes[0][:, :, None] == self._nodes[1][:, None])
+
+    def cut(self, values: Array) -> Array:
+        """The tile's part of an array that broadcasts to ``(T, n, n)``."""
+        if values.shape[1:] == (1, 1):
+            return values[self.layers] if len(values) > 1 else values
+        if values.shape not in self._places:
+            layers = np.arange(self.layers.start, self.layers.stop)[:, None, None]
+            axes = (layers, self._nodes[0][:, :, None], self._nodes[1][:, None])
+            self._places[values.shape] = np.ravel_multi_index(axes, values.shape, mode="clip")
+        return values.take(self._places[values.shape])
+
+    def senders(self, thin: Array) -> Array:
+        return thin.take(self._thin_places(0, thin.shape))
+
+    def receivers(self, thin: Array) -> Array:
+        return thin.take(self._thin_places(1, thin.shape))
+
+    def add_to(self, total: Array, side: int, values: Array, first_layer: int) -> None:
+        """Add the tile's values to a contiguous thin array whose layers start at ``first_layer``."""
+        total.ravel()[self._thin_places(side, total.shape, first_layer)] += values
+
+    def _thin_places(self, side: int, shape: tuple[int, ...], first_layer: int = 0) -> Array:
+        if (key := (side, shape, first_layer)) not in self._places:
+            layers = (np.arange(self.layers.start, self.layers.stop) - first_layer) * (shape[0] > 1)
+            starts = np.arange(0, prod(shape), shape[-1]).reshape(*shape[:-1], 1)[layers]
+            nodes = np.expand_dims(self._nodes[side], tuple(range(1, len(shape) - 1)))
+            self._places[key] = starts + nodes
+        return self._places[key]
+
+
+def packed_tiles(senders: Array, receivers: Array) -> list[PackedTile]:
+    """Tiles for the ``(T, n)`` marks of what is in use; none if plain tiles are about as good."""
+    counts = np.maximum([senders.sum(axis=1), receivers.sum(axis=1)], 1).T.tolist()
+    spans: list[tuple[int, int, int]] = []
+    for layer, (n_rows, n_columns) in enumerate(counts):
+        first, height, width = spans[-1] if spans else (layer, n_rows, n_columns)
+        joined = max(height, n_rows), max(width, n_columns)
+        size = (layer - first + 1) * prod(joined)
+        waste = size - (layer - first) * height * width - n_rows * n_columns
+        # Padding is paid again by each later layer, so a tile ends well before one has cost as much.
+        if spans and size <= LAYER_TILE_CELLS and 8 * waste < TILE_OVERHEAD:
+            spans[-1] = (first, *joined)
+        else:
+            spans.append((layer, n_rows, n_columns))
+    stops = [first for first, *_ in spans[1:]] + [len(counts)]
+    cells = sum((stop - first) * h * w for (first, h, w), stop in zip(spans, stops, strict=True))
+    whole = senders.size * receivers.shape[1]
+    cost, plain_cost = (
+        cells + TILE_OVERHEAD * len(spans),
+        whole + TILE_OVERHEAD * (whole // LAYER_TILE_CELLS + 1),
+    )
+    if cells > MOST_PACKED_CELLS or cost > WORTHWHILE * plain_cost:
+        return []
+    rows, columns = (np.argsort(~marks, axis=1, kind="stable") for marks in (senders, receivers))
+    return [
+        PackedTile(slice(first, stop), rows[first:stop, :height], columns[first:stop, :width])
+        for (first, height, width), stop in zip(spans, stops, strict=True)
+    ]
