@@ -1,6 +1,6 @@
 """Coverage, size and power of the default options over a grid of designs.
 
-python benchmarks/calibration.py [PATTERN] [--draws N]
+python benchmarks/calibration.py [PATTERN] [--share S]
 """
 
 import argparse
@@ -38,7 +38,7 @@ def cell(table, quantity, bands):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="run the rows that match this")
-    parser.add_argument("--draws", type=int, help="instead of each row's own number")
+    parser.add_argument("--share", type=float, default=1.0, help="of each row's number of draws")
     arguments = parser.parse_args()
     print("| group | setting | family | method | draws | " + " | ".join(COLUMNS) + " |")
     print("|---" * (5 + len(COLUMNS)) + "|")
@@ -47,7 +47,7 @@ def main():
         labels = [setting.group, setting.name, setting.family, setting.method]
         if not re.search(arguments.pattern, " ".join(labels)):
             continue
-        draws = arguments.draws or setting.draws
+        draws = max(2, round(arguments.share * setting.draws))
         table = mlnet.monte_carlo(setting.design(), draws, disp=sys.stderr.isatty(), **setting.kwds)
         table = table.loc[setting.quantities or table.index]
         bands = BANDS.get(setting.group, {}) | setting.bands

@@ -69,3 +69,16 @@ def test_a_fitted_model_as_the_truth_with_any_number_of_processes():
     ]  # fmt: skip
     np.testing.assert_allclose(one, two)
     assert one.rate["positions"] > 0.9
+
+
+@pytest.mark.parametrize("options", [{"coef": [0.3]}, {"degree_rank": 1}, {"pair_effects": True}])
+def test_a_warm_start_reaches_the_same_fits(options):
+    path = np.linspace(-0.5, 0.5, 6)[:, None, None] * np.diag([1, 0.7]) + np.diag([0.2, 0.1])
+    data = mlnet.simulate(
+        40, 6, family=mlnet.families.Poisson(), level=2, connection=path, rng=0, **options
+    )
+    quick = {"draws": 3, "power_draws": 0, "n_jobs": 1, "disp": False}
+    cold, warm = (mlnet.monte_carlo(data, warm_start=w, **quick).rate for w in (False, True))
+    np.testing.assert_allclose(warm, cold, atol=0.01)
+    with pytest.raises(ValueError, match="the truth's rank"):
+        mlnet.monte_carlo(data, warm_start=True, model_kwds={"rank": 1}, **quick)

@@ -52,7 +52,7 @@ class PackedTile:
         return thin.take(self._thin_places(1, thin.shape))
 
     def add_to(self, total: Array, side: int, values: Array, first_layer: int) -> None:
-        """Add the tile's values to a contiguous thin array whose layers start at ``first_layer``."""
+        """Add the tile's values to a contiguous thin array that starts at ``first_layer``."""
         total.ravel()[self._thin_places(side, total.shape, first_layer)] += values
 
     def _thin_places(self, side: int, shape: tuple[int, ...], first_layer: int = 0) -> Array:
@@ -73,7 +73,7 @@ def packed_tiles(senders: Array, receivers: Array) -> list[PackedTile]:
         joined = max(height, n_rows), max(width, n_columns)
         size = (layer - first + 1) * prod(joined)
         waste = size - (layer - first) * height * width - n_rows * n_columns
-        # Padding is paid again by each later layer, so a tile ends well before one has cost as much.
+        # Later layers pay for the padding again, so a little of it is enough to end a tile.
         if spans and size <= LAYER_TILE_CELLS and 8 * waste < TILE_OVERHEAD:
             spans[-1] = (first, *joined)
         else:

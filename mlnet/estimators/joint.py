@@ -46,13 +46,7 @@ def fit_joint(
     """Maximise over positions, matrices, free degree effects and coefficients."""
     within = check_identified(sample) if sample.source.covariates else None
     found = search_joint(sample, fit_baseline(sample, likelihood, form), start, settings)
-    directions = coefficient_directions(found.maximum.point)
-    if within is not None:
-        inverse = np.array(directions)[:, -len(within) - sample.source.n_dummies :][
-            :, : len(within)
-        ]
-        check_not_separated(found.maximum.point, sample, within, inverse)
-    return conclude(sample, found, settings, directions)
+    return conclude(sample, found, settings, within)
 
 
 def search_joint(
@@ -78,14 +72,24 @@ def search_joint(
 
 
 def conclude(
-    sample: Sample, found: Search, settings: Settings, coef_directions: Sequence[Array] = ()
+    sample: Sample, found: Search, settings: Settings, within: Array | None = None
 ) -> Estimate:
-    """From the maximum to the estimates, corrected for bias, and their influence."""
+    """From the maximum to the estimates, corrected for bias, and their influence.
+
+    ``within`` is the Gram matrix of any covariates, given the effects.
+    """
     whole = point = found.maximum.point
     nodes, has_pairs = sample.nodes, sample.source.pair_effects
+
+    def checked_directions(arrow: Arrow | None = None) -> list[Array]:
+        directions = coefficient_directions(whole, arrow)
+        if within is not None:
+            inverse = np.array(directions)[:, -len(within) - sample.source.n_dummies :]
+            check_not_separated(whole, sample, within, inverse[:, : len(within)])
+        return directions
+
     if has_pairs:
-        point = pair_effects.held_fixed(whole, coef_directions)
-        coef_directions = coefficient_directions(point)
+        point = pair_effects.held_fixed(whole, checked_directions())
     predictor, blocks = point.problem.predictor, point.blocks
     assert isinstance(predictor, Tucker) and isinstance(blocks, PositionedBlocks)
     design, at = Design(predictor, point.params), predictor.plain(point.params)
@@ -112,6 +116,7 @@ def conclude(
     elif plan.corrects_whole_pairs(diagnostics, by_pair):
         jackknifed = blockwise_jackknife_scores(point.surface, node_regressors(point), variance)
 
+    coef_directions = coefficient_directions(point) if has_pairs else checked_directions(arrow)
     full = whole.problem.predictor
     assert isinstance(full, Tucker)
     structure = uncorrected = reported(full.plain(whole.params))

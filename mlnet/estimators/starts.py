@@ -26,6 +26,7 @@ SPARE_DIRECTIONS = 5
 MOST_POWER_STEPS = 25
 #: No cell starts with a larger interaction than this, under a nonlinear link.
 LARGEST_START = 12.0
+MILD_VARIANCE = 6.0
 
 
 class Baseline(NamedTuple):
@@ -163,7 +164,30 @@ def fitted_to_residuals(
     start = baseline.structure._replace(
         sender=sender, receiver=receiver, connection=core * scale[:, None, None]
     )
-    return tamed(start, baseline.likelihood)
+    start = tamed(start, baseline.likelihood)
+    return (
+        _with_same_margins(start)
+        if baseline.likelihood.log_link and not len(baseline.structure.sender)
+        else start
+    )
+
+
+def _with_same_margins(start: Structure) -> Structure:
+    """Under a log link an interaction of variance ``v`` raises a mean by ``exp(v / 2)``.
+
+    The effects were fitted without it, so they give that back, where it is small enough to tell.
+    """
+    halves = [
+        np.sum((side.connection.mT @ side.sender) ** 2, axis=1) / 2
+        for side in (start, start.transposed)
+    ]
+    if max(half.max() for half in halves) > MILD_VARIANCE / 2:
+        return start
+    sender, receiver = (half - half.mean(axis=1, keepdims=True) / 2 for half in halves)
+    return start._replace(
+        sender_effects=start.sender_effects - sender,
+        receiver_effects=start.receiver_effects - receiver,
+    )
 
 
 def _leading_rows(products: Array, basis: Array) -> Array:

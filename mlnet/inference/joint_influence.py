@@ -33,11 +33,15 @@ class LayerTerms(NamedTuple):
     dispersion: float
 
 
-def coefficient_directions(point: Point) -> list[Array]:
+def coefficient_directions(point: Point, arrow: Arrow | None = None) -> list[Array]:
     """The columns of the inverse Hessian that belong to the coefficients."""
     source, size = point.problem.source, point.params.size
     first = size - source.n_dummies - len(source.covariates)
-    return [_solved(point, np.eye(1, size, first + p)[0]) for p in range(len(source.covariates))]
+    targets = np.eye(len(source.covariates), size, first)
+    # Without latent dimensions the factored information is the whole Hessian.
+    if arrow is not None and not point.factors.left.size:
+        return list(map(arrow.solve, targets))
+    return [_solved(point, target) for target in targets]
 
 
 def _solved(point: Point, target: Array) -> Array:

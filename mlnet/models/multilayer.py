@@ -292,7 +292,7 @@ class MultilayerLSM:
         bias_correction : bool
             Subtract the second-order bias from all estimates.
         start_params : LSMResults, optional
-            An earlier fit of the same shape to start from.
+            An earlier fit of the same shape to start from. With ``n_starts=1`` no other is tried.
         n_starts : int, optional
             How many starting values to try. By default several, if there may be several maxima.
         penalty : float, optional
@@ -421,9 +421,9 @@ class MultilayerLSM:
                 f"parameters and only {sample.nobs:,} usable cells"
             )
 
-    def _start(self, earlier: LSMResults | None) -> Structure | None:
-        if earlier is None:
-            return None
+    def _start(self, earlier: LSMResults | Structure | None) -> Structure | None:
+        if earlier is None or isinstance(earlier, Structure):
+            return earlier
         if not isinstance(earlier, LSMResults):
             raise TypeError("start_params must be the results of an earlier fit")
         other = earlier.model

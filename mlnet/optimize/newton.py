@@ -14,8 +14,9 @@ from mlnet.optimize.point import Point, Problem
 #: No parameter moves its cells further than this in one step, under a nonlinear link.
 LONGEST_MOVE = 3.0
 MOST_HALVINGS = 30
-#: Covariances are taken where the iteration stops. There, this many parameters together are within
-#: the tolerance on average.
+#: The step that is left to the caller must promise to end this many times within the tolerance.
+SAFETY = 50
+#: Covariances are taken before it, where this many parameters together are within the tolerance.
 NEARBY = 10
 
 
@@ -72,7 +73,10 @@ def maximize(problem: Problem, start: Array, stopping: Stopping, bound: float = 
         gain = min(norm / previous, 0.7) if previous else 0.1
         finishing = norm * amplification * gain**2 < 10 * enough
         regular = stopping.polished and iteration > 0 and not (damping or problem.ridge)
-        if regular and norm * amplification * max(gain**2, NEARBY / point.params.size) <= enough:
+        if (
+            regular
+            and norm * amplification * max(SAFETY * gain**2, NEARBY / point.params.size) <= enough
+        ):
             return Maximum(point, iteration, converged=True)
         step, used = solve(
             point,

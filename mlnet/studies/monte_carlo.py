@@ -10,7 +10,7 @@ import pandas as pd
 from statsmodels.tools.sm_exceptions import ModelWarning
 
 from mlnet._typing import Array
-from mlnet.arguments import whole_number
+from mlnet.arguments import flag, whole_number
 from mlnet.datasets.truth import Noise, Simulation, Truth
 from mlnet.engine.source import Cells
 from mlnet.engine.sweep import gathered
@@ -18,6 +18,7 @@ from mlnet.errors import Refusal
 from mlnet.inference.normalize import normalize, with_signs_of
 from mlnet.models import options
 from mlnet.models.multilayer import MultilayerLSM
+from mlnet.predictor.structure import Structure
 from mlnet.results.lsm import LSMResults
 from mlnet.results.positions import SIDES
 
@@ -47,6 +48,7 @@ def monte_carlo(
     fit_kwds: Mapping[str, Any] | None = None,
     alpha: float = 0.05,
     power_draws: int | None = None,
+    warm_start: bool = False,
     rng: Any = 0,
     n_jobs: int | None = None,
     disp: bool = True,
@@ -74,6 +76,9 @@ def monte_carlo(
         The level of the tests, and one minus that of the intervals.
     power_draws : int, optional
         A fifth of ``draws`` by default.
+    warm_start : bool
+        Start each fit from the truth, and from nowhere else. That is faster, but hides how often
+        the default fit misses the best maximum. The model must have the true rank.
     rng : seed or Generator
     n_jobs : int, optional
         Processes; one for each core by default. The results do not depend on it.
@@ -97,7 +102,14 @@ def monte_carlo(
     power_draws = whole_number(draws // 5 if power_draws is None else power_draws, "power_draws", 0)
     if model is None:
         model = type(design.model) if isinstance(design, LSMResults) else MultilayerLSM
-    study = _Study(truths_of(design, noise), model, model_kwds or {}, fit_kwds or {}, alpha)
+    study = _Study(
+        truths_of(design, noise),
+        model,
+        model_kwds or {},
+        fit_kwds or {},
+        alpha,
+        flag(warm_start, "warm_start"),
+    )
     seeds = np.random.default_rng(rng).spawn(draws + power_draws)
     parallel = Parallel(options.choose_threads(n_jobs), return_as="generator")
     with tqdm(total=len(seeds), desc="Draws", disable=not disp) as progress:
@@ -159,15 +171,17 @@ class _Study(NamedTuple):
     model_kwds: Mapping[str, Any]
     fit_kwds: Mapping[str, Any]
     alpha: float
+    warm_start: bool
 
     def run(self, rng: np.random.Generator, shift: Array | None) -> _Draw:
         truth = _with_paired_layers(self.truths(rng), shift)
         model = self.model(
             truth.draw(rng).endog, truth.exog, **truth.model_kwds | dict(self.model_kwds)
         )
+        start = _start_at(truth, model) if self.warm_start else {}
         try:
             with warnings.catch_warnings(action="ignore", category=ModelWarning):
-                results = model.fit(**{"n_jobs": 1, **self.fit_kwds})
+                results = model.fit(**{"n_jobs": 1, **start, **self.fit_kwds})
         except Refusal:
             results = None
         if results is None or not results.converged:
@@ -220,6 +234,16 @@ class _Study(NamedTuple):
             "covariates": covered.iloc[:n_coef],
         }
         return {name: float(np.mean(hit)) for name, hit in hits.items() if len(hit)}
+
+
+def _start_at(truth: Truth, model: MultilayerLSM) -> dict[str, Any]:
+    """The options of ``fit`` for a warm start."""
+    start, has_pairs = truth.structure, truth.pair_effects is not None
+    if (model.rank, model.pair_effects) != (start.connection.shape[1:], has_pairs):
+        raise ValueError("warm_start needs a model with the truth's rank and pair effects")
+    if has_pairs:
+        start = start._replace(coef=np.append(start.coef, truth.pair_effects))
+    return {"start_params": Structure(*map(np.nan_to_num, start)), "n_starts": 1}
 
 
 def _with_paired_layers(truth: Truth, shift: Array | None) -> Truth:
