@@ -1,11 +1,5 @@
-"""Time the embeddings beside graspologic, and one graph of a million nodes.
+"""The section of ``speed.py`` on embeddings: beside graspologic, and with a million nodes."""
 
-python benchmarks/blockmodel_speed.py --peer PYTHON   # an interpreter that has graspologic
-python benchmarks/blockmodel_speed.py --million
-"""
-
-import argparse
-import resource
 import subprocess
 import sys
 import tempfile
@@ -13,6 +7,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from measure import header, private_gigabytes, row, watched
 
 RANK, REPEATS = 3, 5
 JOBS = [("adjacency", 400, 1), ("adjacency", 3000, 1), ("mase", 400, 50), ("mase", 1500, 6)]
@@ -57,62 +52,44 @@ def compare(python):
     from blockmodel_designs import INDEFINITE, Design
     from scipy.linalg import subspace_angles
 
-    print("| method | nodes | layers | graspologic, s | mlnet, s | ratio | sine of the angle |")
-    print("|---" * 7 + "|")
+    header("method", "nodes", "layers", "graspologic, s", "mlnet, s", "ratio", "sine of the angle")
     for method, n, n_layers in JOBS:
         graphs = np.array(Design(np.array([INDEFINITE] * n_layers)).draw(n, 0))
         with tempfile.TemporaryDirectory() as folder:
             np.save(path := Path(folder, f"{method}.npy"), graphs)
-            subprocess.run([python, __file__, "--as-peer", path], check=True)
+            subprocess.run([python, __file__, path], check=True)
             with np.load(path.with_suffix(".npz")) as theirs:
                 slow, reference = theirs["seconds"], theirs["positions"]
         fast, positions = best_of(lambda: own(method, graphs))  # noqa: B023
         sine = np.sin(subspace_angles(positions, reference).max())
-        figures = f"{slow:.3f} | {fast:.3f} | {slow / fast:.1f} | {sine:.0e}"
-        print(f"| {method} | {n} | {n_layers} | {figures} |", flush=True)
+        row(method, n, n_layers, f"{slow:.3f}", f"{fast:.3f}", f"{slow / fast:.1f}", f"{sine:.0e}")
 
 
 def million():
     from mlnet.blockmodels import SpectralEmbedding, sample_blockmodel
 
-    n, last = 10**6, time.perf_counter()
+    n, held = 10**6, private_gigabytes()
 
-    def report(step):
-        nonlocal last
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-        print(f"| {step} | {time.perf_counter() - last:.1f} | {peak:.2f} |", flush=True)
-        last = time.perf_counter()
+    def step(name, job):
+        before, (seconds, peak, result) = private_gigabytes(), watched(job)
+        row(name, f"{seconds:.1f}", f"{before - held + peak:.2f}")
+        return result
 
-    print("| step | seconds | peak so far, GB |\n|---|---|---|")
+    header("a million nodes, ten million edges", "seconds", "peak GB, with the graph")
     labels = np.random.default_rng(0).permutation(np.arange(n) % RANK)
-    graph = sample_blockmodel(labels, (4 + 48 * np.eye(RANK)) / n, sparse=True, rng=0)
-    report(f"draw {graph.nnz // 2:,} edges")
-    results = SpectralEmbedding(graph, RANK).fit()
-    report("embed")
-    table = np.zeros((RANK, RANK))
-    np.add.at(table, (results.cluster(RANK), labels), 1)
-    report(f"cluster, {1 - table.max(axis=1).sum() / n:.2%} wrong")
-    results.position_region(0).contains(results.positions.loc[1])
-    report("one node's region")
-    results.summary()
-    report("summary")
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peer", default=sys.executable)
-    parser.add_argument("--million", action="store_true")
-    parser.add_argument("--as-peer", type=Path, help=argparse.SUPPRESS)
-    arguments = parser.parse_args()
-    if path := arguments.as_peer:
-        graphs = np.load(path)
-        seconds, positions = best_of(lambda: peer(path.stem, graphs))
-        np.savez(path.with_suffix(".npz"), seconds=seconds, positions=positions)
-    elif arguments.million:
-        million()
-    else:
-        compare(arguments.peer)
+    matrix = (4 + 48 * np.eye(RANK)) / n
+    graph = step("draw", lambda: sample_blockmodel(labels, matrix, sparse=True, rng=0))
+    results = step("embed", lambda: SpectralEmbedding(graph, RANK).fit())
+    found = step("cluster", lambda: results.cluster(RANK))
+    step("one node's region", lambda: results.position_region(0).contains(results.positions.loc[1]))
+    step("summary", results.summary)
+    right = np.bincount(RANK * found + labels).reshape(RANK, RANK).max(axis=1).sum()
+    print(f"\n{graph.nnz // 2:,} edges; {n - right} nodes misclustered")
 
 
 if __name__ == "__main__":
-    main()
+    # `compare` runs this in graspologic's own environment.
+    path = Path(sys.argv[1])
+    graphs = np.load(path)
+    seconds, positions = best_of(lambda: peer(path.stem, graphs))
+    np.savez(path.with_suffix(".npz"), seconds=seconds, positions=positions)

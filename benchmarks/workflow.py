@@ -14,6 +14,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+from measure import header, row
 
 import mlnet
 from mlnet.families import Poisson
@@ -74,9 +75,7 @@ def hourly():
     print(f"{time.perf_counter() - started:.0f} s, {peak:.2f} GiB, {fitted.mean():.1%} with errors")
 
 
-def main():
-    if sys.argv[1:] == ["hourly"]:
-        return hourly()
+def table():
     data = mlnet.simulate(400, 50, rank=3, family=Poisson(), rng=0)
     models = {
         "bikes, joint": bikes(mlnet.MultilayerLSM, "bikeshare_sf_daily")[0],
@@ -84,12 +83,10 @@ def main():
         "400 nodes, 50 layers": mlnet.MultilayerLSM(data.endog, rank=3, family=Poisson()),
     }
     drawn(plt.subplots()[1])
-    print("| seconds | " + " | ".join(models) + " |\n" + "|---" * 4 + "|")
-    for name, row in pd.DataFrame(
-        {name: timings(model) for name, model in models.items()}
-    ).iterrows():
-        print(f"| {name} | " + " | ".join(f"{value:.2f}" for value in row) + " |")
+    header("seconds", *models)
+    for name, times in pd.DataFrame({name: timings(m) for name, m in models.items()}).iterrows():
+        row(name, *(f"{value:.2f}" for value in times))
 
 
 if __name__ == "__main__":
-    main()
+    hourly() if sys.argv[1:] == ["hourly"] else table()

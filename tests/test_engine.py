@@ -6,10 +6,10 @@ from conftest import assert_same_fit, fit
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mlnet
-from mlnet.engine import tiles
+from mlnet.engine import packing, tiles
 from mlnet.engine.margins import margins
 from mlnet.engine.source import Source
-from mlnet.engine.sweep import Sides
+from mlnet.engine.sweep import Sides, narrowed
 from mlnet.families import Binomial, Poisson
 from mlnet.models import options
 from mlnet.optimize import point
@@ -88,3 +88,29 @@ def test_integer_input_is_never_converted_whole(monkeypatch):
     tracemalloc.stop()
     assert results.model.endog is data.endog and data.endog.dtype == np.uint8
     assert peak < 4 * data.endog.size
+
+
+@pytest.mark.parametrize("directed", [True, False])
+def test_packing_the_rows_in_use_changes_nothing(monkeypatch, directed):
+    options = {"family": Poisson(), "level": 1, "coef": [0.3], "directed": directed}
+    data, awake = mlnet.simulate(60, 8, **options, rng=0), np.random.default_rng(0).random((8, 60))
+    awake = (awake < np.linspace(0.3, 0.7, 8)[:, None]) | (np.arange(8) == 7)[:, None]
+    y = data.endog * (awake[:, :, None] & awake[:, None])
+    model = mlnet.MultilayerLSM(y, data.exog, rank=2, family=Poisson(), self_loops=True)
+    plain = model.fit(n_starts=1)
+    monkeypatch.setattr(packing, "TILE_OVERHEAD", 8000)
+    monkeypatch.setattr(packing, "WORTHWHILE", 10)
+    packed = model.fit(n_starts=1)
+    kinds = [{type(tile) for tile in each.sample.source.summands} for each in (plain, packed)]
+    assert kinds == [{tiles.Tile}, {packing.PackedTile}]
+    assert_same_fit(packed, plain)
+    assert str(packed.summary()) == str(plain.summary())
+
+
+@pytest.mark.parametrize("value", [3.0, 0.5, 300.0, np.nan])
+def test_the_narrow_copy_is_the_response_in_single_precision(small_tiles, value):
+    y = np.random.default_rng(0).poisson(3.0, (4, 50, 50)).astype(float)
+    y[3, 40, 2] = value
+    narrow = narrowed(Source(y)).narrow
+    assert narrow.itemsize == (1 if value == 3 else 4)
+    assert_array_equal(narrow, y.astype(np.float32))

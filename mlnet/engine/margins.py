@@ -61,7 +61,8 @@ def _summed(
         first, stop = waiting[-1].tile.layers.start, waiting[0].tile.layers.stop
         part = _Margins(first, zeros(stop - first)) if shared is None else _Margins(0, shared)
         while waiting:
-            part.add_tile(cells := waiting.pop(), *kernel(cells), padded)
+            cells = waiting.pop()
+            part.add_tile(cells, kernel(cells), padded)
         return part
 
     with np.errstate(invalid="ignore"):
@@ -90,10 +91,8 @@ class _Margins:
         self.totals: Array = np.zeros(())
         self.pairs: list[Array] = []
 
-    def add_tile(
-        self, cells: Cells, matrices: Sequence[Array], sums: Any, probes: list[Sides]
-    ) -> None:
-        tile = cells.tile
+    def add_tile(self, cells: Cells, terms: Terms, probes: list[Sides]) -> None:
+        tile, (matrices, sums) = cells.tile, terms
         for matrix, probe, (rows, columns) in zip(matrices, probes, self.sides, strict=False):
             if rows.size:
                 product = _thin_times(tile.receivers(probe.columns), matrix.mT)

@@ -24,8 +24,10 @@ def predictor_variance(point: Point, factor_variances: Sides) -> Sides:
     return Sides(stack(rows, left), stack(right, columns))
 
 
-def leverage(variance: Sides, weight: Array, cells: Cells) -> Array:
-    """The diagonal of the hat matrix on a tile."""
+def leverage(variance: Sides | float, weight: Array, cells: Cells) -> Array:
+    """The diagonal of the hat matrix on a tile. One number stands for that of every cell."""
+    if not isinstance(variance, Sides):
+        return np.asarray(variance, weight.dtype)
     values = variance.product(cells.tile)
     values *= weight
     return np.clip(values, 0, MOST_LEVERAGE, out=values)

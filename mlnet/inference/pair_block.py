@@ -6,7 +6,6 @@ import numpy as np
 
 from mlnet._typing import Array
 from mlnet.engine.source import Cells
-from mlnet.engine.sweep import Sides
 from mlnet.inference.influence import Directions, Influence
 from mlnet.inference.leverage import leverage
 from mlnet.optimize.point import Surface
@@ -83,7 +82,6 @@ class PairBlock:
 
 def cell_scores(influence: Influence, grouping: Grouping, cells: Cells, surface: Surface) -> Array:
     """``(T, 1, rows, columns)``: what stands in for the scores of a fit's cells."""
-    share = influence.leverage
     if grouping.corrected and influence.jackknife_scores is not None:
         return influence.jackknife_scores[cells.tile][:, None]
     score, weight = surface.unweighted(cells)
@@ -91,8 +89,7 @@ def cell_scores(influence: Influence, grouping: Grouping, cells: Cells, surface:
         weight *= cells.tile.cut(np.reshape(grouping.scale, (-1, 1, 1)))
         score = np.sqrt(weight)
     elif grouping.corrected:
-        hat = leverage(share, weight, cells) if isinstance(share, Sides) else share
-        score /= 1 - hat
+        score /= 1 - leverage(influence.leverage, weight, cells)
     return cells.weigh(score)[:, None]
 
 

@@ -33,10 +33,8 @@ def blockwise_jackknife_scores(
     both += receiver.left_out(sender.left_out(scores.copy()))
     both = share * both / 2 + (1 - share) * scores
 
-    def inflation(cells: Cells) -> Array | float:
-        if isinstance(cell_leverage, Sides):
-            return 1 - leverage(cell_leverage, weights[cells.tile], cells)
-        return 1 - cell_leverage
+    def inflation(cells: Cells) -> Array:
+        return 1 - leverage(cell_leverage, weights[cells.tile], cells)
 
     for tile, rest in sweep(source, inflation):
         both[tile] /= rest

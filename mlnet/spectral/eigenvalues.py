@@ -34,7 +34,8 @@ def with_errors(spectrum: Spectrum, estimates: Array, perturbation: Array) -> tu
 def membership_variances(spectrum: Spectrum, estimates: Array, variances: Array) -> Array:
     """What drawing the nodes at random adds to the adjacency eigenvalues: Theorem 13.
 
-    The spread of the vectors' squares also holds twice the ``variances`` that the edges cause.
+    The spread of the vectors' squares also holds twice the ``variances`` that the edges cause. Half
+    of that is left in, since the noise also shrinks the spread and blurs its estimate.
     """
     shares = (spectrum.left**2 + spectrum.right**2) / 2
-    return np.maximum(estimates**2 * len(shares) * shares.var(axis=0) - 2 * variances, 0)
+    return np.maximum(estimates**2 * len(shares) * shares.var(axis=0) - variances, 0)

@@ -241,7 +241,7 @@ def _start_at(truth: Truth, model: MultilayerLSM) -> dict[str, Any]:
     start, has_pairs = truth.structure, truth.pair_effects is not None
     if (model.rank, model.pair_effects) != (start.connection.shape[1:], has_pairs):
         raise ValueError("warm_start needs a model with the truth's rank and pair effects")
-    if has_pairs:
+    if truth.pair_effects is not None:
         start = start._replace(coef=np.append(start.coef, truth.pair_effects))
     return {"start_params": Structure(*map(np.nan_to_num, start)), "n_starts": 1}
 
