@@ -211,6 +211,7 @@ def test_subgraph_frequencies_are_those_of_a_count(kind):
         (lambda: StochasticBlockModel(GRAPH, 3).fit().wald_test("B0_3 = 0"), "unknown name"),
         (lambda: StochasticBlockModel(2 * GRAPH, 3).fit().goodness_of_fit(), "0 and 1"),
         (lambda: bm.rank_test(2 * GRAPH, 3), "0 and 1"),
+        (lambda: bm.rank_test(GRAPH[:20, :20], 1), "mean degree"),
         (lambda: bm.rank_test(GRAPH, 3, draws=5), "at least 19"),
         (lambda: bm.membership_test(GRAPH, GRAPH, 4), "3 dimensions"),
         (lambda: bm.subgraph_frequencies(np.triu(GRAPH)), "undirected"),

@@ -209,6 +209,8 @@ def test_a_node_is_missing_where_it_is_absent(kind, labelled):
         results = kind.fit(layers)
     rest = kind.fit(np.delete(np.delete(Y, 3, 1), 3, 2))
     assert_allclose(results.tvalues, rest.tvalues, rtol=1e-5)
+    with pytest.warns(ValueWarning, match=r"3 \(absent from a layer"):
+        assert_allclose(kind.fit(missing).tvalues, rest.tvalues, rtol=1e-5)
 
 
 def test_covariates_are_aligned_by_label():

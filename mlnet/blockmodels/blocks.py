@@ -250,9 +250,9 @@ class BlockModelResults(EstimateResults):
         if self._errors.trustworthy:
             return ""
         return (
-            f"About {1 - self._blocks.shares.max(axis=1).mean():.0%} of the nodes may be in the "
-            "wrong block, which is too many for valid errors of the block matrix. Use fewer "
-            "blocks, more layers or known labels."
+            "The labels are too doubtful for valid errors of the block matrix: the "
+            f"{np.sum(1 - self._blocks.shares.max(axis=1)):,.1f} nodes that are expected to be in "
+            "the wrong block carry too much of it. Use fewer blocks, or known labels."
         )
 
     def _convergence(self) -> str:

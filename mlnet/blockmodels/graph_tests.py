@@ -16,6 +16,9 @@ from mlnet.spectral import bootstrap, motifs
 from mlnet.spectral.memberships import find_blocks
 from mlnet.spectral.spectrum import decompose
 
+#: At mean degrees of 5 and 8, the 5% rank test was measured to reject up to a quarter of the time.
+LEAST_DEGREE = 15
+
 
 def rank_test(
     graph: Any,
@@ -35,7 +38,8 @@ def rank_test(
         As for `SpectralEmbedding`.
     method : {"bootstrap", "subsample"}
         The first sets the residuals' largest values against those of ``draws`` graphs from the fit,
-        and needs binary edges. The second is Theorem 20. It takes weights, but sees a further
+        and needs binary edges and a mean degree of 15.
+        The second is Theorem 20. It takes weights, but sees a further
         dimension only through the sum of its entries, so it often has no power.
     """
     model = GraphModel(graph, "graph", directed, self_loops, None, None)
@@ -48,6 +52,11 @@ def rank_test(
         if not by_draws:
             return GraphTest(
                 *bootstrap.rank_by_subsample(model.graphs, rank, stream), null, "normal"
+            )
+        if (degree := model.graphs.degrees.mean()) < LEAST_DEGREE:
+            raise Refusal(
+                f"the mean degree is {degree:.1f}, and below {LEAST_DEGREE} the bootstrap rejects "
+                "too often; use SpectralEmbedding with rank='auto', or goodness_of_fit"
             )
         verdict = bootstrap.rank_by_bootstrap(
             model.graphs, rank, whole_number(draws, "draws", 19), stream

@@ -1,5 +1,6 @@
 """Checked graphs for the blockmodels: sparse ones stay sparse."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,11 +48,12 @@ def build_graphs(
     matrices, binary, symmetric = [], True, not directed
     for layer in range(n_layers):
         matrix = _as_float(aligned.matrices[layer], self_loops)
-        values = matrix.data if sparse.issparse(matrix) else matrix
-        ones = values == 1
-        if not (binary_layer := np.count_nonzero(ones) == np.count_nonzero(values != 0)):
+        if (edges := _as_binary(matrix)) is None:
+            matrix, absent = _without_absent(matrix)
             _require_finite(matrix, aligned, layer, name)
-        if symmetric and not _is_symmetric(ones if binary_layer and values is matrix else matrix):
+            complete &= ~absent
+            edges = _as_binary(matrix) if absent.any() else None
+        if symmetric and not _is_symmetric(matrix if edges is None else edges):
             if directed is not None:
                 cell = _cell_name(matrix != matrix.T, aligned, layer)
                 raise ValueError(
@@ -60,7 +62,7 @@ def build_graphs(
                 )
             symmetric = False
         matrices.append(matrix)
-        binary &= binary_layer
+        binary &= edges is not None
     graphs = Graphs(matrices, symmetric, bool(binary), not self_loops)
     return GraphData(graphs, aligned.nodes[0], aligned.layers, complete, single)
 
@@ -81,6 +83,33 @@ def _as_float(layer: Any, self_loops: bool) -> Matrix:
     return matrix
 
 
+def _as_binary(matrix: Matrix) -> Matrix | None:
+    """The matrix in its cheapest form if all its cells are 0 or 1."""
+    values = matrix.data if sparse.issparse(matrix) else matrix
+    if np.count_nonzero(ones := values == 1) < np.count_nonzero(values != 0):
+        return None
+    return ones if values is matrix else matrix
+
+
+def _without_absent(matrix: Matrix) -> tuple[Matrix, Array]:
+    """A node whose cells are all missing is absent. Zeros stand in for them, and it is marked."""
+    missing, size = _marked(matrix, np.isnan), matrix.shape[0]
+    counts = missing.sum(axis=0) + missing.sum(axis=1) - 2 * missing.diagonal()
+    if (absent := counts == 2 * (size - 1)).any():
+        cells = sparse.coo_array(matrix)
+        kept = ~(absent[cells.row] | absent[cells.col])
+        matrix = sparse.csr_array(
+            (cells.data[kept], (cells.row[kept], cells.col[kept])), cells.shape
+        )
+    return matrix, absent
+
+
+def _marked(matrix: Matrix, condition: Callable[[Array], Array]) -> Matrix:
+    if not sparse.issparse(matrix):
+        return condition(matrix)
+    return sparse.csr_array((condition(matrix.data), matrix.indices, matrix.indptr), matrix.shape)
+
+
 def _is_symmetric(matrix: Matrix) -> bool:
     """Up to rounding: as a directed graph, each edge of a correlation matrix would count twice."""
     if matrix.dtype == bool:
@@ -89,11 +118,8 @@ def _is_symmetric(matrix: Matrix) -> bool:
 
 
 def _require_finite(matrix: Matrix, aligned: Aligned, layer: int, name: str) -> None:
-    values = matrix.data if sparse.issparse(matrix) else matrix
-    if not (bad := ~np.isfinite(values)).any():
+    if not (bad := _marked(matrix, lambda values: ~np.isfinite(values))).sum():
         return
-    if sparse.issparse(matrix):
-        bad = sparse.csr_array((bad, matrix.indices, matrix.indptr), matrix.shape)
     raise ValueError(
         f"{name} is missing or infinite in {bad.sum():,} cells, such as that "
         f"{_cell_name(bad, aligned, layer)}; spectral methods need every cell, so fill them in or "

@@ -32,7 +32,8 @@ class Region(NamedTuple):
             )
         angles = np.linspace(0, 2 * np.pi, points)
         circle = self.radius * np.column_stack([np.cos(angles), np.sin(angles)])
-        return self.center.to_numpy() + circle @ np.linalg.cholesky(self.cov).T
+        sizes, axes = np.linalg.eigh(self.cov)
+        return self.center.to_numpy() + circle * np.sqrt(sizes.clip(0)) @ axes.T
 
 
 class ScoreRegion:

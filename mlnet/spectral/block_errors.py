@@ -72,7 +72,7 @@ class BlockErrors:
     @cached_property
     def missing_information(self) -> float:
         """The largest share of the information on the rates that is lost with the labels."""
-        errors = self._flat(self._rate_errors)
+        errors = self._flat(self._rate_errors) * np.sqrt(self.blocks.redundancy)
         factor = self._label_factor(self.blocks.weights) / errors
         return (
             float(np.linalg.norm(factor.reshape(-1, errors.size), 2) ** 2) if len(factor) else 0.0

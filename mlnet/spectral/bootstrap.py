@@ -9,6 +9,8 @@ from scipy import sparse, special
 from scipy.linalg import orthogonal_procrustes
 
 from mlnet._typing import Array
+from mlnet.predictor.blocks import matrix_function, matrix_power
+from mlnet.spectral.adjacency import adjacency_values
 from mlnet.spectral.blocks import Blocks, refine
 from mlnet.spectral.graphs import Graphs, Matrix
 from mlnet.spectral.residuals import Residuals
@@ -43,7 +45,7 @@ def bootstrap(observed: Array, draw: Callable[[], Array], draws: int) -> Verdict
     values = np.array([np.ravel(observed), *(np.ravel(draw()) for _ in range(draws))])
 
     def largest(reference: Array) -> Array:
-        spread = reference.std(axis=0, ddof=1).clip(1e-12)
+        spread = reference.std(axis=0, ddof=1).clip(1e-6)
         return np.max((values - reference.mean(axis=0)) / spread, axis=1)
 
     statistic = float(TW_MEAN + TW_SPREAD * largest(values[1:])[0])
@@ -129,16 +131,40 @@ def _whitened_edges(graph: Graphs, spectrum: Spectrum) -> Array:
     return edges * np.sqrt(residuals.energy.mean())
 
 
+def _without_noise(spectrum: Spectrum) -> Array:
+    """Unit left vectors, drawn towards their mean by as much as noise has spread them.
+
+    Graphs from the plain fit would have that noise twice over in their degrees.
+    """
+    mean = spectrum.left.mean(axis=0)
+    centred = spectrum.left - mean
+    root, inverse = (
+        matrix_power(centred.T @ centred + 1e-12 * np.eye(len(mean)), p) for p in (0.5, -0.5)
+    )
+    noise = inverse * (spectrum.noise[1] / spectrum.divisor**2) @ inverse
+    shrunk = (
+        mean
+        + centred
+        @ inverse
+        @ matrix_function(noise, lambda share: (1 - share).clip(0) ** 0.5)
+        @ root
+    )
+    return shrunk / np.linalg.norm(shrunk, axis=0)
+
+
 def rank_by_bootstrap(graph: Graphs, rank: int, draws: int, rng: np.random.Generator) -> Verdict:
     """Whether the residuals of a low-rank fit have a larger value than noise would."""
     spectrum = decompose(graph.layers[0], rank, graph.symmetric)
-    order, root = np.lexsort(spectrum.left.round(7).T[::-1]), spectrum.signal**0.25
-    left = spectrum.left[order] * root * np.sign(spectrum.values)
+    if not spectrum.clear.all():
+        # Even this rank is more than stands clear, and draws from it would be unlike the data.
+        return Verdict(0.0, 1.0)
+    order = np.lexsort(spectrum.left.round(7).T[::-1])
+    left, right = (_without_noise(side)[order] for side in (spectrum, spectrum.transposed))
+    values = adjacency_values(graph, spectrum)[0]
+    left, right = left * np.sign(values) * np.abs(values) ** 0.5, right * np.abs(values) ** 0.5
 
     def draw() -> Array:
-        matrix = draw_products(
-            left, spectrum.right[order] * root, graph.symmetric, graph.hollow, rng
-        )
+        matrix = draw_products(left, right, graph.symmetric, graph.hollow, rng)
         drawn = decompose(matrix, rank, graph.symmetric, tol=1e-5)
         return _whitened_edges(replace(graph, layers=[matrix]), drawn)
 

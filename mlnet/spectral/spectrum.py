@@ -49,12 +49,13 @@ class Spectrum:
     def clear(self) -> Array:
         """Mark the dimensions that stand clear of the noise.
 
-        Each is judged with itself still counted as noise: a vector that sits on one hub would
-        otherwise explain that hub's edges away.
+        A singular vector is judged with itself still counted as noise, since one that sits on a hub
+        would explain that hub's edges away. An eigenvector leaves its twin of the other sign there.
         """
         clear = np.zeros(len(self.values), dtype=bool)
         margin = 2 + 5 / np.sqrt(len(self.left))
         for k in range(len(clear)):
+            clear[k] = self.left is self.right
             noise = self.noise_without(clear)
             clear[k] = signal(self.values, *noise)[k] > margin * np.sqrt(noise[:, k].prod())
         return clear & (np.abs(self.values) > NOTHING * np.abs(self.values).max())
