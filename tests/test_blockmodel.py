@@ -102,7 +102,8 @@ def test_intervals_allow_for_misclustering():
         if results._errors.trustworthy:
             scores.append((results.params - truth) / results.bse)
             naive.append(
-                StochasticBlockModel(graph, 2, labels=results.labels).fit().bse / results.bse
+                StochasticBlockModel(graph, 2, labels=results.labels.clip(0)).fit().bse
+                / results.bse
             )
     assert len(scores) > 140 and np.mean(naive) < 0.95
     assert np.mean(np.abs(scores) < 1.96) == pytest.approx(0.95, abs=0.03)

@@ -82,7 +82,7 @@ def test_sparse_layers_are_never_dense_at_once(monkeypatch):
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
+    options = {"n_workers": 2, "threads_per_worker": 2, "dashboard_address": None}
     with LocalCluster(host="127.0.0.1", **options) as local, Client(local) as client:
         yield client
 

@@ -38,9 +38,8 @@ def rank_test(
         As for `SpectralEmbedding`.
     method : {"bootstrap", "subsample"}
         The first sets the residuals' largest values against those of ``draws`` graphs from the fit,
-        and needs binary edges and a mean degree of 15.
-        The second is Theorem 20. It takes weights, but sees a further
-        dimension only through the sum of its entries, so it often has no power.
+        and needs binary edges and a mean degree of 15. The second is Theorem 20. It takes weights,
+        but sees a further dimension only through the sum of its entries, so it often has no power.
     """
     model = GraphModel(graph, "graph", directed, self_loops, None, None)
     by_draws = one_of(method, ("bootstrap", "subsample"), "method") == "bootstrap"

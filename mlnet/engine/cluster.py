@@ -2,6 +2,7 @@
 
 import pickle
 import sys
+import threading
 import uuid
 import warnings
 from collections import deque
@@ -21,6 +22,8 @@ CHUNK_CELLS = 2**25
 GATHERED_CELLS = 2**25
 #: Which of a chunk's layers, rows and columns.
 Box = tuple[Array, slice, slice]
+#: A worker's threads share one copy of a job. ``read`` gives each the tiles of its own task.
+_task = threading.local()
 
 
 def client_for(array: Any) -> Any:
@@ -45,7 +48,6 @@ class ClusterLayers:
         self._client, self._chunks, self._edges, self._layers = client, chunks, edges, layers
         self.shape, self.dtype = (len(layers), *like.shape[1:]), like.dtype
         self.size = prod(self.shape)
-        self.read: Callable[[Tile], Array] = self._fetch
 
     @classmethod
     def of(cls, array: Any, client: Any) -> "ClusterLayers":
@@ -68,7 +70,8 @@ class ClusterLayers:
         if isinstance(key, np.ndarray):
             return ClusterLayers(self._client, self._chunks, self._edges, self._layers[key], self)
         spans = (slice(*axis.indices(size)[:2]) for axis, size in zip(key, self.shape, strict=True))
-        return self.read(Tile(*spans))
+        read = self._fetch if hasattr(self, "_client") else _task.read
+        return read(Tile(*spans))
 
     def __getstate__(self) -> dict[str, Any]:
         return {
@@ -94,7 +97,7 @@ class ClusterLayers:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             # It is a task's result and is not scattered, so that it outlives any worker.
-            payload = self._submit(bytes, cloudpickle.dumps((self, job)))
+            payload = self._submit(pickle.loads, cloudpickle.dumps((self, job)))
         running: deque[Any] = deque()
         most_running = 4 * max(1, sum(self._client.nthreads().values()))
         for batch in self._batches(tiles):
@@ -144,14 +147,19 @@ def _cut(chunk: Array, boxes: Sequence[Box]) -> list[Array]:
     return [chunk[layers, rows, columns] for layers, rows, columns in boxes]
 
 
-def _on_chunk(payload: bytes, batch: list[Tile], chunk: Array) -> Any:
-    layers, job = pickle.loads(payload)
-    layers.read = lambda tile: _cut(chunk, [box for _, box in layers.boxes(tile)])[0]
-    return job(batch)
+def _on_chunk(payload: Any, batch: list[Tile], chunk: Array) -> Any:
+    layers, job = payload
+    return _reading(job, batch, lambda tile: _cut(chunk, [layers.boxes(tile)[0][1]])[0])
 
 
-def _on_parts(payload: bytes, batch: list[Tile], wanted: list[Tile], *parts: list[Array]) -> Any:
-    layers, job = pickle.loads(payload)
+def _on_parts(payload: Any, batch: list[Tile], wanted: list[Tile], *parts: list[Array]) -> Any:
     held = {(tile.corner, tile.shape): own for tile, *own in zip(wanted, *parts, strict=True)}
-    layers.read = lambda tile: np.concatenate(held[tile.corner, tile.shape])
-    return job(batch)
+    return _reading(payload[1], batch, lambda tile: np.concatenate(held[tile.corner, tile.shape]))
+
+
+def _reading(job: Callable[..., Any], batch: list[Tile], read: Callable[[Tile], Array]) -> Any:
+    _task.read = read
+    try:
+        return job(batch)
+    finally:
+        del _task.read
