@@ -175,7 +175,7 @@ def grid():
     yield eigenvalues, [(*row, 1000) for row in rows]
     rows = [(s, m) for m in methods for s in LAYERED if (s, m) != ("directed counts", "omnibus")]
     rows = [(s, m) for s, m in rows if s != "60 sparse" or m in methods[2:]]
-    yield joint, [(s, m, 10 if s == "60 sparse" else 40) for s, m in rows]
+    yield joint, [(*row, 40) for row in rows]
     rows = [(s, m) for s, m in rows if m == "mase" or s in ("4 x I(1)", "4 x Pos(1)", "mixed(0.4)")]
     yield layers, [(*row, 400) for row in rows]
     rows = [(s, "400") for s in [*main, "I(0.3)", "counts", "directed", "persistent", "mixed(0.4)"]]

@@ -16,13 +16,17 @@ CELLS_PER_BAND = 250_000
 
 @dataclass(frozen=True, eq=False)
 class AdjacencyRows(Rows):
-    """A noisy row pulls its neighbours further along, which stretches it by ``response``."""
+    """A noisy row pulls its neighbours further along, which stretches it by ``response``.
+
+    In a wide matrix, noise also stretches all rows alike by ``scale``.
+    """
 
     response: Array
+    scale: Array
 
     def covariance(self, node: int, at: Array | None = None) -> Array:
         stretch = self.response[node]
-        bias = self.positions[node] * (1 - 1 / stretch)
+        bias = self.positions[node] * (1 - 1 / (stretch * self.scale))
         return super().covariance(node, at) * np.outer(stretch, stretch) + np.outer(bias, bias)
 
 
@@ -34,7 +38,9 @@ def adjacency_rows(graphs: Graphs, spectrum: Spectrum) -> Rows:
     left = np.broadcast_to(positions, (len(right), *positions.shape))
     gain = right * (root / spectrum.divisor)
     design = right * (spectrum.values / root)
-    return AdjacencyRows(graphs, positions, gain, left, design, spectrum.row_response)
+    (by_row, by_column), signal = spectrum.noise * spectrum.clear, spectrum.signal
+    scale = ((signal + by_row) / (signal + by_column)) ** 0.25
+    return AdjacencyRows(graphs, positions, gain, left, design, spectrum.row_response, scale)
 
 
 @dataclass(frozen=True, eq=False)
