@@ -34,7 +34,7 @@ def evaluate(
     The effects hold the intercept, so it is always coded and always left out.
     """
     columns = PlainColumns(data)
-    scope = patsy.EvalEnvironment([{"C": _categorical}, scope.namespace, {"np": np}], scope.flags)
+    scope = patsy.EvalEnvironment([scope.namespace, {"C": _categorical, "np": np}], scope.flags)
     try:
         description = patsy.ModelDesc.from_formula(formula)
         if len(description.lhs_termlist) != 1 or len(description.lhs_termlist[0].factors) != 1:
