@@ -184,7 +184,7 @@ def grid():
     ]
     yield blocks, [(*row, 400) for row in [*rows, ("Pos(0.2)", "300")]]
     rows = [(s, "goodness of fit") for s in [*main, "degree 20", "Pos(0.2)", "DC"]]
-    rows += [(s, "rank by bootstrap") for s in [*main, "I(0.4)", "degree 20", "DC"]]
+    rows += [(s, "rank by bootstrap") for s in [*main, "I(0.4)", "degree 20", "Con", "DC"]]
     rows += [(s, "memberships") for s in [*main, "DC"]]
     yield graph_tests, [(*r, 200) for r in rows] + [(s, "rank by subsample", 1000) for s in main]
     yield subgraphs, [(s, k, 500) for k in ("plain", "per density") for s in [*main, "I(0.3)"]]

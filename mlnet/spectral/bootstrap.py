@@ -23,6 +23,7 @@ TW_MEAN, TW_SPREAD = -1.2065, 1.2680
 #: The residual at which a value at the edge of the noise is known well within its spread.
 EDGE_TOLERANCE = 2e-3
 REFITTING_STEPS = 5
+BALANCING_STEPS = 4
 
 
 class Verdict(NamedTuple):
@@ -120,15 +121,18 @@ def goodness_of_fit(
 
 
 def _whitened_edges(graph: Graphs, spectrum: Spectrum) -> Array:
-    """Rows and columns are scaled by their own noise, so the ends hardly depend on the fit."""
+    """Rows and columns are scaled to have equal noise, so the ends hardly depend on the fit."""
     left, right = spectrum.left * spectrum.values, spectrum.right
     residuals = Residuals(graph, left, right)
-    rows, columns = (
-        sparse.diags_array((sums + 0.1 * sums.mean()).clip(1e-300) ** -0.5)
-        for sums in (residuals.energy, residuals.transposed.energy)
-    )
-    edges = _residual_edges(graph, rows @ graph.layers[0] @ columns, rows @ left, columns @ right)
-    return edges * np.sqrt(residuals.energy.mean())
+    sides = [residuals, residuals.transposed][: len(graph.sides)]
+    scales = [np.ones((len(left), 1)) for _ in sides]
+    for _ in range(BALANCING_STEPS):
+        sums = [each.squares_times(x).clip(0) for each, x in zip(sides, scales[::-1], strict=True)]
+        scales = [
+            np.sqrt(x / (s + 0.1 * s.mean() + 1e-9)) for x, s in zip(scales, sums, strict=True)
+        ]
+    rows, columns = (sparse.diags_array(np.sqrt(x[:, 0])) for x in (scales[0], scales[-1]))
+    return _residual_edges(graph, rows @ graph.layers[0] @ columns, rows @ left, columns @ right)
 
 
 def _without_noise(spectrum: Spectrum) -> Array:
