@@ -207,15 +207,17 @@ def startup(arguments):
     header("in a new process", "seconds")
     script = "import statsmodels.genmod.generalized_linear_model, time; t = time.perf_counter()"
     importing = [sys.executable, "-c", f"{script}; import mlnet; print(time.perf_counter() - t)"]
-    times = [float(subprocess.check_output(importing)) for _ in range(5)]
-    row("import mlnet, after statsmodels' GLM", f"{min(times):.2f}")
     with tempfile.TemporaryDirectory() as folder:
+        # An installed package has its bytecode cached.
+        cached = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": folder}
+        times = [float(subprocess.check_output(importing, env=cached)) for _ in range(5)]
+        row("import mlnet, after statsmodels' GLM", f"{min(times):.2f}")
         for n, n_layers in ((60, 20), (320, 20)):
             table = simulated(n, n_layers, Poisson(), coef=[0.3]).to_frame()
             table.to_csv(path := Path(folder, "edges.csv"), index=False)
             command = [sys.executable, "-m", "mlnet", "fit", path, "--formula", "y ~ x1"]
             command += ["--rank", str(RANK), "--family", "poisson"]
-            run = watched(partial(subprocess.check_output, command))
+            run = watched(partial(subprocess.check_output, command, env=cached))
             row(f"mlnet fit, {len(table):,} rows of CSV", f"{run.seconds:.1f}")
 
 
