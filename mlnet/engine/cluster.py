@@ -1,12 +1,16 @@
 """A response whose layers live on the workers of a Dask cluster, and sweeps as tasks there."""
 
+import ctypes
+import os
 import pickle
+import platform
 import sys
 import threading
 import uuid
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from itertools import groupby
 from math import prod
 from typing import Any
@@ -158,8 +162,21 @@ def _on_parts(payload: Any, batch: list[Tile], wanted: list[Tile], *parts: list[
 
 
 def _reading(job: Callable[..., Any], batch: list[Tile], read: Callable[[Tile], Array]) -> Any:
+    _reuse_temporaries()
     _task.read = read
     try:
         return job(batch)
     finally:
         del _task.read
+
+
+@cache
+def _reuse_temporaries() -> None:
+    """Dask has glibc return freed memory at once, so that page faults quadruple a sweep's time.
+
+    The limits set here are the highest that glibc reaches when left alone.
+    """
+    if "MALLOC_TRIM_THRESHOLD_" in os.environ and platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**26)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
