@@ -117,10 +117,15 @@ class GraphModel:
         """Each node's block, or -1."""
         return pd.Series(self.by_node(labels, -1), self.nodes, name="block")
 
+    @property
+    def most_rank(self) -> int:
+        """The most dimensions or blocks that the fitted nodes allow."""
+        return min(int(self.live.sum()) - 2, MOST_RANK)
+
     def checked_count(self, value: Any, argument: str, least: int = 1) -> int:
         """A number of dimensions or blocks that the fitted nodes allow."""
         count, n_nodes = whole_number(value, argument, least), int(self.live.sum())
-        if count > min(n_nodes - 2, MOST_RANK):
+        if count > self.most_rank:
             limit = (
                 f"{n_nodes - 2} for {n_nodes} connected nodes" if count > n_nodes - 2 else MOST_RANK
             )

@@ -172,7 +172,7 @@ class BlockModelResults(EstimateResults):
     @property
     def block_matrix(self) -> Array:
         """``(K, K)`` for one graph, and ``(L, K, K)`` for a list or a dict of them."""
-        matrices = self.params.to_numpy().reshape(len(self.model.layers), -1)[:, self.layout.slots]
+        matrices = self.layout.as_matrices(self.params)
         return matrices[0] if self.model.data.single else matrices
 
     @cached_property

@@ -8,7 +8,7 @@ import pandas as pd
 
 from mlnet._typing import Array
 from mlnet.arguments import flag, is_auto, one_of, suggesting
-from mlnet.blockmodels.base import MOST_RANK, GraphModel
+from mlnet.blockmodels.base import GraphModel
 from mlnet.blockmodels.positions import EmbeddingResults
 from mlnet.engine.sweep import serial_blas
 from mlnet.errors import Refusal
@@ -101,9 +101,8 @@ class SpectralEmbedding(GraphModel):
         matrix = graph.layers[0] if self.matrix == "adjacency" else laplacian.normalised(graph)
         with serial_blas():
             if isinstance(rank := self.rank, str):
-                most = min(graph.n_nodes - 2, MOST_RANK)
                 rank = clear_rank(
-                    lambda k: decompose(matrix, k, graph.symmetric, ROUGH).clear, most
+                    lambda k: decompose(matrix, k, graph.symmetric, ROUGH).clear, self.most_rank
                 )
             spectrum = decompose(matrix, max(rank, self._least_rank), graph.symmetric)
             check_rank(spectrum.values)

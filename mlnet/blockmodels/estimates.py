@@ -36,6 +36,10 @@ class MatrixLayout(Layout):
         slots.flat[self.entries] = np.arange(len(self.entries))
         return np.where(slots < 0, slots.T, slots)
 
+    def as_matrices(self, values: pd.Series) -> Array:
+        """``(L, K, K)``, from one value for each parameter."""
+        return values.to_numpy().reshape(-1, len(self.entries))[:, self.slots]
+
 
 class EstimateResults:
     """The part of the results that holds ``params``."""

@@ -9,7 +9,7 @@ import pandas as pd
 
 from mlnet._typing import Array
 from mlnet.arguments import is_auto, one_of, suggesting
-from mlnet.blockmodels.base import MOST_RANK, GraphModel
+from mlnet.blockmodels.base import GraphModel
 from mlnet.blockmodels.estimates import MatrixLayout
 from mlnet.blockmodels.positions import EmbeddingResults
 from mlnet.data.labels import by_label, label_number
@@ -94,8 +94,7 @@ class MultilayerEmbedding(GraphModel):
             options["weights"] = self._checked_weights(weights)
         with serial_blas():
             if isinstance(rank := self.rank, str):
-                most = min(graphs.n_nodes - 2, MOST_RANK)
-                rank = clear_rank(lambda k: joint.side_by_side(graphs, k, 0).clear, most)
+                rank = clear_rank(lambda k: joint.side_by_side(graphs, k, 0).clear, self.most_rank)
             results = MultilayerEmbeddingResults(
                 self, METHODS[self.method](graphs, rank, **options)
             )
@@ -157,12 +156,12 @@ class MultilayerEmbeddingResults(EmbeddingResults):
     @property
     def scores(self) -> Array:
         """``(L, d, d)``: the score matrices, without bias."""
-        return self.params.to_numpy().reshape(len(self._slots), -1)[:, self.layout.slots]
+        return self.layout.as_matrices(self.params)
 
     @property
     def scores_bse(self) -> Array:
         """Their standard errors."""
-        return self.bse.to_numpy().reshape(len(self._slots), -1)[:, self.layout.slots]
+        return self.layout.as_matrices(self.bse)
 
     def layer_positions(self, layer: Any) -> pd.DataFrame:
         """The nodes in one layer of the omnibus or unfolded embedding, as receivers."""

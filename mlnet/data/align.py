@@ -58,13 +58,8 @@ def align(data: Any, nodes: Any, layers: Any, bipartite: bool, name: str) -> Ali
         data = in_layer_order(data, layers, name)
     if not isinstance(data, list | tuple):
         _check_stack(data, bipartite, name)
-        senders, receivers = (
-            checked_labels(labels, count, "nodes", name)
-            for labels, count in zip(given, data.shape[1:], strict=True)
-        )
-        return Aligned(
-            data, (senders, receivers), checked_labels(layers, data.shape[0], "layers", name)
-        )
+        nodes = _in_order(given, data.shape[1:], name)
+        return Aligned(data, nodes, checked_labels(layers, data.shape[0], "layers", name))
     if not data:
         raise ValueError(f"{name} has no layer")
     layers = checked_labels(layers, len(data), "layers", name)
@@ -78,12 +73,18 @@ def align(data: Any, nodes: Any, layers: Any, bipartite: bool, name: str) -> Ali
                 f"the layers of {name} differ in shape: {sorted(shapes)}; to align them by label, "
                 "pass DataFrames or NetworkX graphs"
             )
-        senders, receivers = (
-            checked_labels(labels, count, "nodes", name)
-            for labels, count in zip(given, shapes.pop(), strict=True)
-        )
-        return Aligned([part.values for part in parts], (senders, receivers), layers)
+        nodes = _in_order(given, shapes.pop(), name)
+        return Aligned([part.values for part in parts], nodes, layers)
     return _by_label(parts, given, layers, bipartite, name)
+
+
+def _in_order(given: tuple[Any, Any], shape: Sequence[int], name: str) -> tuple[pd.Index, pd.Index]:
+    """The labels of the rows and the columns of matrices that have none of their own."""
+    senders, receivers = (
+        checked_labels(labels, count, "nodes", name)
+        for labels, count in zip(given, shape, strict=True)
+    )
+    return senders, receivers
 
 
 def _by_label(

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse, special
 
 from mlnet._typing import Array
+from mlnet.predictor.blocks import matrix_function
 from mlnet.spectral.graphs import Graphs
 from mlnet.spectral.residuals import Residuals, outer_rows
 from mlnet.spectral.rows import Rows, distance
@@ -70,8 +71,7 @@ class Scores:
 
 
 def _inverse_root(matrix: Array, least: float = 1e-300) -> Array:
-    values, axes = np.linalg.eigh(matrix)
-    return axes / np.sqrt(values.clip(least)) @ axes.T
+    return matrix_function(matrix, lambda values: values.clip(least) ** -0.5)
 
 
 def row_changes(pair: Graphs, basis: Array, nodes: Array | slice) -> tuple[Array, Array, Array]:
