@@ -1,5 +1,6 @@
 """Evaluate a formula on the rows of a table."""
 
+from collections.abc import Iterable
 from tokenize import TokenError
 from typing import Any, NamedTuple
 
@@ -14,6 +15,18 @@ from mlnet.data.labels import near_matches
 from mlnet.data.limits import check_design_size
 
 
+class Term(NamedTuple):
+    """A term of a formula: the names of its covariates, and the factors that it multiplies."""
+
+    columns: tuple[str, ...]
+    factors: frozenset[str]
+
+
+def single_terms(names: Iterable[str]) -> dict[str, Term]:
+    """The terms of covariates that come without a formula: one for each."""
+    return {name: Term((name,), frozenset([name])) for name in names}
+
+
 class Design(NamedTuple):
     """One value for each row of the table; NaN where it is missing.
 
@@ -24,6 +37,7 @@ class Design(NamedTuple):
     response: Array
     covariates: dict[str, Array]
     learnt: bool
+    terms: dict[str, Term]
 
 
 def evaluate(
@@ -49,7 +63,9 @@ def evaluate(
             values = (
                 _response_values(response, columns, scope) if with_response else np.zeros(len(data))
             )
-            covariates, learnt = _covariates(terms, columns, scope) if terms else ({}, False)
+            covariates, learnt, named = (
+                _covariates(terms, columns, scope) if terms else ({}, False, {})
+            )
     except (patsy.PatsyError, SyntaxError, TokenError) as error:
         cause = str(getattr(error, "message", error)).rstrip(".")
         if isinstance(unknown := error.__cause__, NameError):
@@ -61,7 +77,7 @@ def evaluate(
         ) from error
     if values.shape != (len(data),):
         raise ValueError(f"the response {response.name()} must have one value for each row")
-    return Design(response.name(), values, covariates, learnt)
+    return Design(response.name(), values, covariates, learnt, named)
 
 
 def _response_values(term: patsy.Term, columns: Any, scope: patsy.EvalEnvironment) -> Array:
@@ -127,7 +143,9 @@ class _MarkMissing(patsy.NAAction):
         return [np.maximum(v, 0) if v.ndim == 1 else v for v in values]
 
 
-def _covariates(terms: list[patsy.Term], columns: Any, scope: Any) -> tuple[dict[str, Array], bool]:
+def _covariates(
+    terms: list[patsy.Term], columns: Any, scope: Any
+) -> tuple[dict[str, Array], bool, dict[str, Term]]:
     action = _MarkMissing()
     (info,) = patsy.design_matrix_builders(
         [[patsy.INTERCEPT, *terms]], lambda: iter([columns]), scope, action
@@ -141,7 +159,12 @@ def _covariates(terms: list[patsy.Term], columns: Any, scope: Any) -> tuple[dict
         if any(info.factor_infos[factor].type == "categorical" for factor in term.factors):
             values[unmarked, span] = np.nan
     learnt = any(factor.state["transforms"] for factor in info.factor_infos.values())
-    return dict(zip(info.column_names[1:], values.T[1:], strict=True)), learnt
+    named = {
+        term.name(): Term(tuple(info.column_names[span]), frozenset(f.name() for f in term.factors))
+        for term, span in info.term_slices.items()
+        if term.factors
+    }
+    return dict(zip(info.column_names[1:], values.T[1:], strict=True)), learnt, named
 
 
 class PlainColumns:

@@ -10,7 +10,7 @@ import patsy
 
 from mlnet._typing import Array
 from mlnet.data.columns import as_frame, column
-from mlnet.data.formula import evaluate
+from mlnet.data.formula import Term, evaluate
 from mlnet.data.network import layer_likelihood
 from mlnet.data.table import Placement
 
@@ -44,7 +44,7 @@ def model_arguments(
     duplicates: str,
     given: Mapping[str, Any],
     scope: patsy.EvalEnvironment,
-) -> tuple[dict[str, Any], Origin, Array]:
+) -> tuple[dict[str, Any], Origin, Array, dict[str, Term]]:
     """The ``given`` keywords of the constructor, with what the table adds; and each row's cell."""
     data = as_frame(data)
     design, bipartite = evaluate(formula, data, scope), bool(given.get("bipartite"))
@@ -85,6 +85,7 @@ def model_arguments(
         arguments,
         Origin(formula, design.name, keys, placement.n_absent, meaning, design.learnt),
         placement.cells,
+        design.terms,
     )
 
 

@@ -22,6 +22,7 @@ from mlnet.arguments import (
     suggesting,
     whole_number,
 )
+from mlnet.data.formula import Term, single_terms
 from mlnet.data.frame import Origin, model_arguments
 from mlnet.data.network import Network, build_network
 from mlnet.data.scenario import cluster_codes
@@ -149,6 +150,8 @@ class MultilayerLSM:
         )
         options.check_structure(form, self.unknown, network.source)
         self._adopt(network, form)
+        #: The terms by name, in the order of the covariates. An array is a term of its own.
+        self.terms: dict[str, Term] = single_terms(self.exog)
 
     @classmethod
     def from_network(
@@ -158,6 +161,7 @@ class MultilayerLSM:
         model = cls.__new__(cls)
         model.unknown, model.layer_rank, model.origin = [], layer_rank, origin
         model._adopt(network, form)
+        model.terms = single_terms(model.exog)
         return model
 
     def _adopt(self, network: Network, form: Form) -> None:
@@ -250,11 +254,11 @@ class MultilayerLSM:
             {"sender": sender, "receiver": receiver, "layer": layer},
             patsy.EvalEnvironment.capture(1),
         )
-        arguments, origin, cells = model_arguments(
+        arguments, origin, cells, terms = model_arguments(
             formula, data, keys, absent, duplicates, kwargs, scope
         )
         model = cls(**arguments)
-        model.origin, model.row_cells = origin, cells
+        model.origin, model.row_cells, model.terms = origin, cells, terms
         return model
 
     @suggesting
