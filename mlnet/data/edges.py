@@ -34,9 +34,14 @@ class RowCodes:
             senders, (self.sender, self.receiver) = _codes(ends, nodes, "nodes")
             receivers = senders
         self.nodes = (senders, receivers)
-        self.layers, (self.layer,) = _codes(
-            {"layer": column(data, keys["layer"], "layer")}, layers, "layers"
-        )
+        self.cross_section = keys["layer"] is None
+        if self.cross_section:
+            self.layers = checked_labels(layers, 1, "layers", "a table without layer=")
+            self.layer = np.zeros(len(data), dtype=np.intp)
+        else:
+            self.layers, (self.layer,) = _codes(
+                {"layer": column(data, keys["layer"], "layer")}, layers, "layers"
+            )
         self.shape = (len(self.layers), len(senders), len(receivers))
 
     def flat(self) -> Array:
@@ -47,13 +52,15 @@ class RowCodes:
 
     def name(self, row: Any) -> str:
         sender, receiver = self.nodes[0][self.sender[row]], self.nodes[1][self.receiver[row]]
-        return f"from {sender} to {receiver} in layer {self.layers[self.layer[row]]}"
+        where = "" if self.cross_section else f" in layer {self.layers[self.layer[row]]}"
+        return f"from {sender} to {receiver}{where}"
 
     def repeated(self) -> ValueError:
         """The error for a table that has a cell twice."""
         row = np.argmax(pd.Index(self.flat()).duplicated())
+        panel = "name the column of the periods or relations as layer, " * self.cross_section
         return ValueError(
-            f"the table has more than one row {self.name(row)}; drop the repeats, or pass "
+            f"the table has more than one row {self.name(row)}; {panel}drop the repeats, or pass "
             "duplicates='sum'"
         )
 
@@ -69,8 +76,6 @@ def edge_layers(
 ) -> tuple[list[Any], pd.Index, pd.Index]:
     """One CSR array for each layer, with the labels of the nodes and of the layers."""
     data = as_frame(data)
-    if keys["layer"] is None:
-        data, keys = data.assign(**{"\0": np.int8(0)}), keys | {"layer": "\0"}
     rows = RowCodes(data, keys, nodes, layers, False)
     values = np.ones(len(data))
     if weight is not None:

@@ -221,7 +221,7 @@ class MultilayerLSM:
         *,
         sender: str,
         receiver: str,
-        layer: str,
+        layer: str | None = None,
         absent: str | None = None,
         duplicates: str = "raise",
         **kwargs: Any,
@@ -235,7 +235,7 @@ class MultilayerLSM:
             code, and sees the caller's names.
         data : DataFrame
         sender, receiver, layer : str
-            The columns that hold the labels.
+            The columns that hold the labels. Without ``layer`` the table is a cross-section.
         absent : {"zero", "missing"}, optional
             What a cell without a row is. By default it is zero for counts and binary data if the
             table lists no zero, and missing otherwise.
