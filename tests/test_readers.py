@@ -163,7 +163,7 @@ def test_bad_files(saved, content, name, message):
 
 
 def test_the_size_limit_holds_after_decompression(saved, monkeypatch):
-    monkeypatch.setattr(readers, "MOST_FILE_BYTES", 1000)
+    monkeypatch.setattr(readers, "MAX_FILE_BYTES", 1000)
     for path in (saved(CLEAN * 20), saved(gzip.compress(CLEAN.encode() * 20), "a.gz")):
         with pytest.raises(ValueError, match="larger than the limit"):
             read_edges(path)

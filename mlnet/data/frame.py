@@ -89,13 +89,30 @@ def model_arguments(
     )
 
 
+def in_row_order(values: Any, table: pd.DataFrame, argument: str) -> pd.Series:
+    """One value for each row of the table. A Series is aligned by its index."""
+    if not isinstance(values, pd.Series):
+        if np.shape(values) != (len(table),):
+            raise ValueError(f"{argument} must be a column name or have one value for each row")
+        return pd.Series(values)
+    if values.index.equals(table.index):
+        return values
+    if not (values.index.is_unique and table.index.is_unique):
+        raise ValueError(
+            f"{argument} cannot be aligned with the table, as an index has repeated labels; make "
+            "it a column of the table and pass its name"
+        )
+    if ((places := values.index.get_indexer(table.index)) < 0).any():
+        raise ValueError(
+            f"{argument} is aligned by its index, which lacks the table's row "
+            f"{table.index[places.argmin()]}; make it a column of the table and pass its name"
+        )
+    return values.iloc[places]
+
+
 def _per_row(data: pd.DataFrame, value: Any, argument: str) -> Array:
-    if isinstance(value, str):
-        value = column(data, value, argument)
-    elif isinstance(value, pd.Series) and not value.index.equals(data.index):
-        raise ValueError(f"{argument} must have the index of the table")
-    if np.shape(value) != (len(data),):
-        raise ValueError(f"{argument} must be a column name or have one value for each row")
-    if not pd.api.types.is_numeric_dtype(values := pd.Series(value)):
+    named = isinstance(value, str)
+    values = column(data, value, argument) if named else in_row_order(value, data, argument)
+    if not pd.api.types.is_numeric_dtype(values):
         raise TypeError(f"{argument} must be numeric; it is {values.dtype}")
     return values.to_numpy(dtype=np.float64, na_value=np.nan)

@@ -13,7 +13,7 @@ from mlnet.data.limits import check_dense_size
 from mlnet.spectral.graphs import Graphs, Matrix
 
 #: The correlations between this many layers take 200 MB.
-MOST_LAYERS = 5_000
+MAX_LAYERS = 5_000
 
 
 class GraphData(NamedTuple):
@@ -33,9 +33,9 @@ def build_graphs(
     single = is_one_layer(data)
     aligned = align([data] if single else data, nodes, layers, False, name)
     size, n_layers = len(aligned.nodes[0]), len(aligned.layers)
-    if size < 3 or not 0 < n_layers <= MOST_LAYERS:
+    if size < 3 or not 0 < n_layers <= MAX_LAYERS:
         raise ValueError(
-            f"{name} needs three nodes or more, and 1 to {MOST_LAYERS:,} layers; it has {size:,} "
+            f"{name} needs three nodes or more, and 1 to {MAX_LAYERS:,} layers; it has {size:,} "
             f"and {n_layers:,}"
         )
     stacked = not isinstance(aligned.matrices, list)

@@ -19,7 +19,7 @@ import pandas as pd
 from mlnet.arguments import one_of
 from mlnet.data.cells import as_codes, code_columns, stripped, typed, with_one_spelling
 from mlnet.data.labels import near_matches
-from mlnet.data.limits import MOST_FILE_BYTES
+from mlnet.data.limits import MAX_FILE_BYTES
 
 #: In the order in which they win a tie. Runs of spaces count only where none of these does.
 SEPARATORS = "\t;|,"
@@ -66,7 +66,7 @@ def read_edges(
     """
     path, decimal = Path(path), one_of(decimal, (None, ".", ","), "decimal")
     suffix = path.suffix.lower()
-    if path.stat().st_size > MOST_FILE_BYTES:
+    if path.stat().st_size > MAX_FILE_BYTES:
         raise _too_large(path)
     if suffix in TYPED:
         table = _parsed(TYPED[suffix], path)
@@ -131,7 +131,7 @@ def _decompressed(path: Path) -> bytes:
     }
     content = io.BytesIO()
     with openers.get(path.suffix.lower(), io.FileIO)(path) as file:
-        while content.tell() <= MOST_FILE_BYTES and content.write(file.read(2**24)):
+        while content.tell() <= MAX_FILE_BYTES and content.write(file.read(2**24)):
             pass
     return content.getvalue()
 
@@ -139,7 +139,7 @@ def _decompressed(path: Path) -> bytes:
 def _text(path: Path, encoding: str | None) -> str:
     from charset_normalizer import from_bytes
 
-    if len(content := _parsed(_decompressed, path)) > MOST_FILE_BYTES:
+    if len(content := _parsed(_decompressed, path)) > MAX_FILE_BYTES:
         raise _too_large(path)
     choices = [encoding] if encoding else ["utf_8", "utf_16", "cp1252"]
     match = from_bytes(content, cp_isolation=choices, threshold=10, enable_fallback=False).best()
@@ -152,7 +152,7 @@ def _text(path: Path, encoding: str | None) -> str:
 
 
 def _too_large(path: Path) -> ValueError:
-    return ValueError(f"{path} is larger than the limit of {MOST_FILE_BYTES // 2**30} GiB")
+    return ValueError(f"{path} is larger than the limit of {MAX_FILE_BYTES // 2**30} GiB")
 
 
 def _delimited(path: Path, text: str, sep: str | None) -> tuple[pd.DataFrame, str]:

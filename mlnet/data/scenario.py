@@ -1,9 +1,8 @@
-"""Other values for the covariates of a model, and the clusters of its cells."""
+"""Other values for the covariates of a model."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 import patsy
 
@@ -11,7 +10,7 @@ from mlnet._typing import Array
 from mlnet.data.columns import as_frame, is_table
 from mlnet.data.formula import evaluate
 from mlnet.data.labels import near_matches
-from mlnet.data.response import broadcastable, regressor_cells
+from mlnet.data.response import regressor_cells
 from mlnet.data.table import Placement
 
 if TYPE_CHECKING:
@@ -69,59 +68,3 @@ def _placement(model: "MultilayerLSM", table: pd.DataFrame) -> Placement:
         self_loops=True,
         n_arrays=1,
     )
-
-
-def cluster_codes(model: "MultilayerLSM", groups: Any) -> tuple[Array, ...]:
-    """Number the clusters of one way, or of each of a tuple or list of two."""
-    ways = list(groups) if isinstance(groups, tuple | list) and len(groups) <= 2 else [groups]
-    if isinstance(groups, pd.DataFrame):
-        ways = [column for _, column in groups.items()]
-    if not 1 <= len(ways) <= 2:
-        raise ValueError("clustering is one-way or two-way")
-    return tuple(_codes(model, way) for way in ways)
-
-
-def _codes(model: "MultilayerLSM", groups: Any) -> Array:
-    shape = model.endog.shape
-    layer, sender, receiver = np.ix_(*map(np.arange, shape))
-    ordered = sender * shape[2] + receiver
-    named = {"sender": sender, "receiver": receiver, "layer": layer, "ordered pair": ordered}
-    named["pair"] = ordered if model.bipartite else np.minimum(ordered, ordered.mT)
-    if model.origin is not None:
-        named = {str(name): named[role] for role, name in model.origin.keys.items()} | named
-    if isinstance(groups, str):
-        if groups not in named:
-            raise ValueError(
-                f"unknown groups {groups!r}; {near_matches(groups, named)}, or pass their labels"
-            )
-        groups = named[groups]
-    elif np.ndim(groups) == 1:
-        groups = _by_row(model, groups)
-    codes = pd.factorize(np.ravel(groups))[0].reshape(np.shape(groups))
-    if (codes < 0).any():
-        raise ValueError("groups has a missing label")
-    codes = broadcastable(codes, shape, "groups").astype(np.intp)
-    if not model.directed and np.any(codes != codes.mT):
-        raise ValueError(
-            "in an undirected network both directions of a pair must be in one cluster"
-        )
-    return codes
-
-
-def _by_row(model: "MultilayerLSM", labels: Any) -> Array:
-    """The labels of a table's rows, in their cells."""
-    if model.row_cells is None or len(labels) != len(model.row_cells):
-        raise ValueError(
-            "groups must be 'sender', 'receiver', 'layer' or 'pair', an array that broadcasts to "
-            "the cells (labels[:, None] for the senders), or one label for each row of the table"
-        )
-    codes = pd.factorize(np.asarray(labels))[0]
-    if (codes < 0).any():
-        raise ValueError("groups has a missing label")
-    if model.origin is not None and model.origin.n_absent and model.origin.absent == "zero":
-        raise ValueError(
-            "the cells without a row have no cluster; pass groups as a name or an array"
-        )
-    dense = np.full(model.endog.shape, -1)
-    dense.ravel()[model.row_cells] = codes
-    return (dense if model.directed else np.where(dense < 0, dense.mT, dense)).clip(0)

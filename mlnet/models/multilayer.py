@@ -22,10 +22,11 @@ from mlnet.arguments import (
     suggesting,
     whole_number,
 )
+from mlnet.data.clusters import cluster_codes
+from mlnet.data.columns import as_frame
 from mlnet.data.formula import Term, single_terms
 from mlnet.data.frame import Origin, model_arguments
 from mlnet.data.network import Network, build_network
-from mlnet.data.scenario import cluster_codes
 from mlnet.engine.sweep import narrowed, serial_blas
 from mlnet.errors import Refusal
 from mlnet.estimators.covariates import CovariateError
@@ -97,6 +98,8 @@ class MultilayerLSM:
     #: For a model from a table: how it was read, and the cell of each row.
     origin: Origin | None = None
     row_cells: Array | None = None
+    #: The table itself, whose columns may name clusters. It is not saved.
+    table: pd.DataFrame | None = None
 
     @suggesting
     def __init__(
@@ -254,11 +257,13 @@ class MultilayerLSM:
             {"sender": sender, "receiver": receiver, "layer": layer},
             patsy.EvalEnvironment.capture(1),
         )
+        data = as_frame(data).copy(deep=False)
         arguments, origin, cells, terms = model_arguments(
             formula, data, keys, absent, duplicates, kwargs, scope
         )
         model = cls(**arguments)
         model.origin, model.row_cells, model.terms = origin, cells, terms
+        model.table = data
         return model
 
     @suggesting
@@ -291,8 +296,8 @@ class MultilayerLSM:
         cov_kwds : dict, optional
             ``{"use_correction": False}`` turns off the small-sample correction of ``"pair"`` and
             ``"cluster"``. The second needs ``"groups"``: ``"sender"``, ``"receiver"``, ``"layer"``,
-            ``"pair"``, an array of labels that broadcasts to the cells, one label for each row of
-            the table, or a tuple of two of those for two-way clustering.
+            ``"pair"``, a column of the table, an array of labels that broadcasts to the cells, one
+            label for each row of the table, or a tuple of two of those for two-way clustering.
         bias_correction : bool
             Subtract the second-order bias from all estimates.
         start_params : LSMResults, optional
@@ -320,7 +325,8 @@ class MultilayerLSM:
             options.choose_method(method, self.form, self.likelihood)
         grouping, groups = options.choose_covariance(cov_type, cov_kwds, method)
         if groups is not None:
-            grouping = grouping._replace(groups=cluster_codes(self, groups))
+            codes = cluster_codes(groups, self.network, self.origin, self.table, self.row_cells)
+            grouping = grouping._replace(groups=codes)
         tol = not_negative(tol, "tol")
         with serial_blas(), tqdm(desc="Newton steps", disable=not disp) as progress:
             stopping = Stopping(
