@@ -2,11 +2,13 @@
 
 import dataclasses
 import datetime
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from dateutil import tz
 from statsmodels.genmod import families
 
 from mlnet._typing import Array
@@ -151,6 +153,10 @@ class Decoder:
                     index["codes"], self._index(index["categories"]), index["ordered"]
                 )
             )
+        # pandas writes dateutil's zones in a form that it cannot read.
+        if zoned := re.fullmatch(r"(datetime64\[\w+), (tz[a-z]+\(.*\))\]", index["dtype"]):
+            instants = pd.DatetimeIndex(np.array(index["ticks"], f"{zoned[1]}]"), tz="UTC")
+            return instants.tz_convert(_dateutil_zone(zoned[2]))
         dtype = pd.api.types.pandas_dtype(index["dtype"])
         if isinstance(dtype, pd.PeriodDtype):
             return pd.PeriodIndex.from_ordinals(index["ticks"], freq=dtype.freq)
@@ -161,6 +167,14 @@ class Decoder:
         if "ticks" in index:
             return pd.Index(np.array(index["ticks"], dtype))
         return pd.Index(list(map(self.decode, index["values"])), dtype, tupleize_cols=False)
+
+
+def _dateutil_zone(text: str) -> datetime.tzinfo:
+    """From its ``repr``. A zone that this machine does not know gives the same instants in UTC."""
+    if offset := re.fullmatch(r"tzoffset\(.*, (-?\d+)\)", text):
+        return tz.tzoffset(None, int(offset[1]))
+    name = re.fullmatch(r"tzfile\('(?:.*zoneinfo/)?(.*)'\)", text)
+    return tz.tzlocal() if text == "tzlocal()" else (tz.gettz(name[1]) if name else None) or tz.UTC
 
 
 def _family(described: dict[str, Any]) -> families.Family:
