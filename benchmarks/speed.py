@@ -58,7 +58,7 @@ def simulated(n, n_layers, family, **options):
 def quality(data, result):
     """The mean deviance, and the root mean square error of the linear predictor."""
     eta = result() if callable(result) else result.predict(which="linear")
-    left, right = data.truth.structure.factors.thin
+    left, right = data.truth.structure.factors.low_rank
     used = ~np.eye(eta.shape[1], dtype=bool) & np.isfinite(eta)
     deviance = data.family.deviance(data.endog[used], data.family.link.inverse(eta[used] * 1.0))
     return (

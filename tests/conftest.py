@@ -53,7 +53,7 @@ def family(request):
 @pytest.fixture
 def blockwise(monkeypatch):
     """Take the path of large data on small data."""
-    monkeypatch.setattr(plan, "MOST_BYTES", 0)
+    monkeypatch.setattr(plan, "MAX_BYTES", 0)
 
 
 @pytest.fixture(params=["exact", "blockwise"])

@@ -142,7 +142,7 @@ def test_layer_order_and_unit_change_nothing(broken):
 
 
 def test_long_series_are_averaged_over_runs(broken, monkeypatch):
-    monkeypatch.setattr(series, "MOST_POINTS", 15)
+    monkeypatch.setattr(series, "MAX_POINTS", 15)
     assert broken.break_test().date == 2002 and broken.break_test(at=2003).date == 2003
     assert broken.break_test(null="constant").date_interval == (2002, 2003)
 

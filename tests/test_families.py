@@ -56,7 +56,7 @@ def test_derivatives_are_those_of_the_statsmodels_likelihood(case):
     assert_allclose(score, -slope(lambda e: likelihood.loss(y, e), eta), **close)
     assert_allclose(weight, family.weights(family.fitted(eta)))
     steepness = family.link.inverse_deriv
-    assert_allclose(likelihood.bend(eta), slope(steepness, eta) / steepness(eta), **close)
+    assert_allclose(likelihood.mean_curvature(eta), slope(steepness, eta) / steepness(eta), **close)
     observed = -slope(lambda e: likelihood.derivatives(y, e)[0], eta)
     assert_allclose(weight - likelihood.score_slope(eta) * score, observed, **close)
 

@@ -27,7 +27,7 @@ def small_tiles(monkeypatch, blockwise):
     monkeypatch.setattr(tiles, "PAIR_TILE_VALUES", 10_000)
     monkeypatch.setattr(cluster, "GATHERED_CELLS", 10_000)
     for module in (storage, response):
-        monkeypatch.setattr(module, "MOST_CELLS_READ", 3000)
+        monkeypatch.setattr(module, "MAX_CELLS_READ", 3000)
 
 
 def assert_same(found, expected):

@@ -88,7 +88,7 @@ def test_the_noise_in_a_nodes_regressors_is_their_variance(tiny):
     weight = point.blocks.senders.weight
     full = np.zeros((5, 9, 9))
     full[np.ix_(range(5), design.pattern.entries, design.pattern.entries)] = variance
-    rows, columns = point.factors.thin
+    rows, columns = point.factors.low_rank
     mean = np.exp(rows.mT @ columns) * ~np.isnan(point.problem.source.y) * (1 - np.eye(12))
     assert_allclose(mean.sum(axis=2), weight)
     right = design.at.receiver
@@ -157,9 +157,9 @@ def test_thin_layers_get_wide_intervals_and_too_many_are_refused():
     data.endog[:10] *= np.random.default_rng(0).random((10, 25, 25)) < 0.004
     with pytest.warns(ValueWarning, match="the matrix of layer"):
         results = fit(data, 2, ONE, Mode3LSM)
-    live = np.flatnonzero(data.endog[:10].any(axis=(1, 2)))
-    assert results.connection_bse[live].min() > 4 * np.median(results.connection_bse[10:])
-    assert min(results.wald_test(f"L[{t}] = L[10]").pvalue for t in live) > 0.05
+    active = np.flatnonzero(data.endog[:10].any(axis=(1, 2)))
+    assert results.connection_bse[active].min() > 4 * np.median(results.connection_bse[10:])
+    assert min(results.wald_test(f"L[{t}] = L[10]").pvalue for t in active) > 0.05
     sparse = mlnet.simulate(25, 100, degree_rank=1, family=Poisson(), level=-4.5, rng=5)
     with pytest.raises(mlnet.Refusal, match="pool the layers"):
         fit(sparse, 2, ONE, Mode3LSM, n_starts=1)

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from statsmodels.tools.sm_exceptions import ValueWarning
 
 import mlnet
-from mlnet.inference.normalize import normalize
+from mlnet.predictor.normalize import normalize
 
 
 def test_a_region_in_one_dimension_is_the_interval(influence):

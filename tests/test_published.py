@@ -17,7 +17,7 @@ def network(family, n, connection, trials=None, **options):
     data = mlnet.simulate(
         n, len(connection), connection=connection, degree_rank=1, family=family, rng=0, **options
     )
-    left, right = data.truth.structure.factors.thin
+    left, right = data.truth.structure.factors.low_rank
     eta, likelihood = left.mT @ right, mlnet.families.likelihood_for(family)
     return likelihood.sample(likelihood.mean(eta), 1.0, trials, np.random.default_rng(0)), eta
 

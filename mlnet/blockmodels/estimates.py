@@ -12,7 +12,7 @@ from mlnet._typing import Array
 from mlnet.blockmodels.base import GraphModel
 from mlnet.errors import Refusal
 from mlnet.report.summary import Summary, Table
-from mlnet.report.tables import MOST_ROWS, estimates_table, header_table
+from mlnet.report.tables import MAX_ROWS, estimates_table, header_table
 from mlnet.results import constraints
 from mlnet.results.hypothesis import WaldTest
 from mlnet.results.names import Layout
@@ -142,7 +142,7 @@ class EstimateResults:
             "Network": ("directed" if model.directed else "undirected")
             + ", weighted" * model.weighted,
             "No. Nodes": f"{graphs.n_nodes:,}"
-            + f" of {len(model.nodes):,}" * (not model.live.all()),
+            + f" of {len(model.nodes):,}" * (not model.active.all()),
             "No. Layers": f"{len(model.layers):,}",
             "No. Edges": f"{cells if model.directed else (cells + loops) // 2:,}",
         }
@@ -150,7 +150,7 @@ class EstimateResults:
 
     def _summary(self, tables: list[Table], notes: list[str], alpha: float) -> Summary:
         """The given tables, then the first of the estimates."""
-        shown = np.arange(min(len(self.params), MOST_ROWS))
+        shown = np.arange(min(len(self.params), MAX_ROWS))
         if len(shown) < len(self.params):
             notes = [
                 f"{len(shown)} of {len(self.params):,} parameters are shown; see params.",

@@ -12,7 +12,7 @@ from mlnet._typing import Array
 from mlnet.data.align import Aligned, as_layer, in_layer_order, is_one_layer, require_numbers
 from mlnet.data.limits import check_cells, check_dense_size, check_scratch_space
 from mlnet.engine.cluster import ClusterLayers, client_for
-from mlnet.engine.storage import MOST_CELLS_READ, SparseLayers, unpacked
+from mlnet.engine.storage import MAX_CELLS_READ, SparseLayers, unpacked
 
 
 def response_cells(aligned: Aligned, bipartite: bool) -> tuple[Any, Array | None]:
@@ -23,7 +23,7 @@ def response_cells(aligned: Aligned, bipartite: bool) -> tuple[Any, Array | None
     check_cells(shape)
     if isinstance(y, list) and all(map(sparse.issparse, y)):
         y = SparseLayers.of(y, aligned.present)
-        return y[:, :, :] if y.size <= MOST_CELLS_READ else y, None
+        return y[:, :, :] if y.size <= MAX_CELLS_READ else y, None
     if isinstance(y, list):
         check_dense_size(shape, bipartite)
         layers = [layer.toarray() if sparse.issparse(layer) else layer for layer in y]

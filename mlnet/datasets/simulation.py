@@ -9,10 +9,10 @@ from mlnet.arguments import whole_number
 from mlnet.datasets.truth import Noise, Simulation, Truth
 from mlnet.engine.sweep import Sides
 from mlnet.engine.tiles import mirrored
-from mlnet.estimators.form import Form
+from mlnet.design.shape import ModelShape
 from mlnet.families import Family, Gaussian, Likelihood, likelihood_for
 from mlnet.families.binomial import Logit, Probit
-from mlnet.inference.normalize import normalize
+from mlnet.predictor.normalize import normalize
 from mlnet.models.options import check_ranks, rank_pair
 from mlnet.predictor.effects import share_levels
 from mlnet.predictor.structure import Structure
@@ -99,7 +99,7 @@ def simulate(
     if connection.ndim != 3 or len(connection) != T:
         raise ValueError(f"connection must have the shape ({T}, k1, k2); got {connection.shape}")
     ranks = (connection.shape[1], connection.shape[2])
-    form = Form(
+    form = ModelShape(
         ranks,
         None if degree_rank is None else rank_pair(degree_rank, "degree_rank"),
         common_connection,

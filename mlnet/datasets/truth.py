@@ -77,7 +77,7 @@ class Truth:
         scales = np.broadcast_to(np.ravel(self.scale), n_layers)
         terms = list(zip(self.structure.coef, self.exog.values(), strict=True))
         terms += [(1.0, shift) for shift in (self.offset, self.pair_effects) if shift is not None]
-        left, right = self.structure.factors.thin
+        left, right = self.structure.factors.low_rank
 
         def mean(t: int) -> Array:
             eta = sum((c * np.broadcast_to(x, shape)[t] for c, x in terms), left[t].T @ right[t])

@@ -17,8 +17,8 @@ Terms = tuple[Sequence[Array], Sequence[Any] | Array]
 CellKernel = Callable[[Cells], Terms]
 
 #: Sums over tiles are taken in this many batches, unless those would be longer than the next.
-LEAST_BATCHES = 8
-MOST_TILES_PER_SUM = 64
+MIN_BATCHES = 8
+MAX_TILES_PER_SUM = 64
 
 
 def margins(
@@ -76,9 +76,9 @@ def _batching(tiles: Sequence[Tile]) -> tuple[int, bool]:
 
     It depends on the tiles alone, so the order of the sums does too.
     """
-    if len(tiles) <= LEAST_BATCHES and sum(prod(t.shape) for t in tiles) <= 2 * LAYER_TILE_CELLS:
+    if len(tiles) <= MIN_BATCHES and sum(prod(t.shape) for t in tiles) <= 2 * LAYER_TILE_CELLS:
         return len(tiles), True
-    size = min(ceil(len(tiles) / LEAST_BATCHES), MOST_TILES_PER_SUM)
+    size = min(ceil(len(tiles) / MIN_BATCHES), MAX_TILES_PER_SUM)
     bands = sum(tile.layers == tiles[0].layers for tile in tiles[: size + 1])
     return (size - size % bands, True) if bands <= size else (size, False)
 

@@ -13,7 +13,7 @@ from mlnet.engine.tiles import LAYER_TILE_CELLS
 TILE_OVERHEAD = 80_000
 #: Gathering pays if it leaves this share of the cost. Packed cells are kept, so they are limited.
 WORTHWHILE = 0.6
-MOST_PACKED_CELLS = 2**23
+MAX_PACKED_CELLS = 2**23
 
 
 class PackedTile:
@@ -85,7 +85,7 @@ def packed_tiles(senders: Array, receivers: Array) -> list[PackedTile]:
         cells + TILE_OVERHEAD * len(spans),
         whole + TILE_OVERHEAD * (whole // LAYER_TILE_CELLS + 1),
     )
-    if cells > MOST_PACKED_CELLS or cost > WORTHWHILE * plain_cost:
+    if cells > MAX_PACKED_CELLS or cost > WORTHWHILE * plain_cost:
         return []
     rows, columns = (np.argsort(~marks, axis=1, kind="stable") for marks in (senders, receivers))
     return [

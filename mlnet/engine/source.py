@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mlnet._typing import Array
+from mlnet.engine.absorbed import AbsorbedEffects
 from mlnet.engine.packing import packed_tiles
 from mlnet.engine.tiles import Tile, by_layer
 
@@ -28,8 +29,8 @@ class Source:
         The network is undirected, and each pair stands in both triangles.
     bipartite
         Rows and columns are different nodes: there is no diagonal and no reverse cell.
-    pair_effects
-        Each ordered pair has a dummy, which comes after the covariates wherever those are listed.
+    absorbed
+        Any fixed effects beside the degree effects.
     pairs
         ``(1, n1, n2)``: false for the pairs that are held out or set aside.
     senders, receivers
@@ -51,14 +52,14 @@ class Source:
     self_loops: bool = False
     symmetric: bool = False
     bipartite: bool = False
-    pair_effects: bool = False
+    absorbed: AbsorbedEffects = field(default_factory=AbsorbedEffects)
     pairs: Array | None = None
     senders: Array | None = None
     receivers: Array | None = None
     dropped: bool = False
     dtype: type[np.floating[Any]] = np.float64
     n_jobs: int = 1
-    narrow: Array | None = field(default=None, metadata={"saved": False})
+    narrow: Array | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -96,10 +97,6 @@ class Source:
         """The root mean square of each covariate."""
         return np.array([_root_mean_square(x) for x in self.covariates])
 
-    @property
-    def n_dummies(self) -> int:
-        return self.pair_effects * self.n_pairs
-
     @cached_property
     def offset_size(self) -> float:
         return 0.0 if self.offset is None else _root_mean_square(self.offset)
@@ -107,7 +104,7 @@ class Source:
     @cached_property
     def summands(self) -> Sequence[Tile]:
         """Tiles that cover the cells in use, for sums in which the others have no part."""
-        if self.senders is None or self.receivers is None or self.pair_effects:
+        if self.senders is None or self.receivers is None or self.absorbed:
             return by_layer(self.shape)
         packed: Any = isinstance(self.y, np.ndarray) and packed_tiles(self.senders, self.receivers)
         return packed or by_layer(self.shape)
@@ -172,13 +169,9 @@ class Cells:
         return None if self.source.offset is None else self._working(self.source.offset)
 
     def against_covariates(self, values: Array) -> Array:
-        """The sum of ``values`` times each covariate, and times each pair's dummy."""
+        """The sum of ``values`` times each covariate, and times each absorbed dummy."""
         sums = [np.vdot(values, x) for x in self.covariates]
-        if not self.source.pair_effects:
-            return np.array(sums)
-        by_pair = np.zeros(self.source.shape[1:])
-        by_pair[self.tile[1:]] = values.sum(axis=0, dtype=float)
-        return np.append(sums, by_pair)
+        return np.append(sums, self.source.absorbed.sums(values, self.tile))
 
     def blank(self, values: Array) -> Array:
         """Zero the finite ``values`` in the cells that do not count, in place."""

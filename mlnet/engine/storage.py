@@ -12,7 +12,7 @@ from scipy import sparse
 from mlnet._typing import Array
 
 #: A response of no more cells than this is simply read into memory.
-MOST_CELLS_READ = 2**23
+MAX_CELLS_READ = 2**23
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,14 +82,14 @@ def unpacked(chunked: Any) -> Array:
     Tiles through all layers would otherwise decompress every chunk hundreds of times.
     """
     shape = tuple(chunked.shape)
-    if prod(shape) <= MOST_CELLS_READ:
+    if prod(shape) <= MAX_CELLS_READ:
         return np.asanyarray(chunked[:])
     chunk = (
         getattr(chunked, "chunksize", None) or getattr(chunked, "chunks", None) or (1, *shape[1:])
     )
     steps = list(chunk)
     for axis in (2, 1, 0):
-        steps[axis] = min(shape[axis], steps[axis] * max(1, MOST_CELLS_READ // prod(steps)))
+        steps[axis] = min(shape[axis], steps[axis] * max(1, MAX_CELLS_READ // prod(steps)))
     with tempfile.TemporaryFile() as file:
         array = np.memmap(file, chunked.dtype, "w+", shape=shape)
     for corner in np.ndindex(*(-(-size // step) for size, step in zip(shape, steps, strict=True))):

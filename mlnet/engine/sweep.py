@@ -22,9 +22,9 @@ from mlnet.errors import WITHOUT_DATA, Refusal
 Result = TypeVar("Result")
 
 #: On more cells than this the sweeps take all the time, and fits run together only cost memory.
-MOST_CELLS_TOGETHER = 2**26
-MOST_TILES_PER_BATCH = 8
-MOST_NARROW_BYTES = 2**28
+MAX_CELLS_TOGETHER = 2**26
+MAX_TILES_PER_BATCH = 8
+MAX_NARROW_BYTES = 2**28
 
 
 class Sides(NamedTuple):
@@ -81,7 +81,7 @@ def sweep(
         return [(cells.tile, kernel(cells)) for cells in batch]
 
     tiles = by_layer(source.shape) if tiles is None else tiles
-    size = min(ceil(len(tiles) / (4 * source.n_jobs)), MOST_TILES_PER_BATCH)
+    size = min(ceil(len(tiles) / (4 * source.n_jobs)), MAX_TILES_PER_BATCH)
     for results in in_batches(source, job, tiles, size):
         yield from results
 
@@ -125,7 +125,7 @@ def run_together(source: Source, jobs: Sequence[Callable[[int], Result]]) -> lis
 
     That also spreads the algebra between their sweeps over the cores.
     """
-    together = min(len(jobs), source.n_jobs) if source.y.size <= MOST_CELLS_TOGETHER else 1
+    together = min(len(jobs), source.n_jobs) if source.y.size <= MAX_CELLS_TOGETHER else 1
     if together == 1:
         return [job(source.n_jobs) for job in jobs]
     with serial_blas():
@@ -155,10 +155,19 @@ def layer_sums(source: Source, kernel: Callable[[Cells], Sequence[Array]]) -> Ar
     return totals
 
 
+def absorbed_sums(source: Source, kernel: Callable[[Cells], Sequence[Array]]) -> Array:
+    """``(m, size)``: each of the kernel's matrices summed over the cells of each absorbed dummy."""
+
+    def summed(cells: Cells) -> Array:
+        return np.array([source.absorbed.sums(matrix, cells.tile) for matrix in kernel(cells)])
+
+    return sum((sums for _, sums in sweep(source, summed)), np.zeros(1))
+
+
 def narrowed(source: Source) -> Source:
     """With a small copy of the response, so that each sweep reads a fraction of the bytes."""
     y = source.y
-    if not isinstance(y, np.ndarray) or y.itemsize < 4 or y.size > MOST_NARROW_BYTES:
+    if not isinstance(y, np.ndarray) or y.itemsize < 4 or y.size > MAX_NARROW_BYTES:
         return source
 
     def narrow(cells: Cells) -> Array:
@@ -172,7 +181,7 @@ def narrowed(source: Source) -> Source:
     copy = np.empty(y.shape, np.uint8)
     for tile, values in sweep(source, narrow):
         if values.itemsize > copy.itemsize:
-            if y.itemsize == 4 or 4 * y.size > MOST_NARROW_BYTES:
+            if y.itemsize == 4 or 4 * y.size > MAX_NARROW_BYTES:
                 return source
             copy = copy.astype(np.float32)
         copy[tile] = values

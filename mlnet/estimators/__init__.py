@@ -1,1 +1,1 @@
-"""The estimators: short recipes on arrays that end in an `Estimate`."""
+"""The estimators. Each finds a `Maximum`; `mlnet.inference` does everything after that."""

@@ -10,12 +10,12 @@ import numpy as np
 from mlnet._typing import Array
 from mlnet.engine.source import Cells
 from mlnet.engine.sweep import layer_sums
-from mlnet.estimators.separation import Sample
+from mlnet.design.sample import Sample
 from mlnet.families import Likelihood
-from mlnet.optimize.newton import Maximum, Stopping, maximize
-from mlnet.optimize.point import Surface
+from mlnet.optimize.newton import NewtonResult, Stopping, maximize
+from mlnet.optimize.point import FittedPredictor
 
-MOST_ROUNDS = 60
+MAX_ROUNDS = 60
 #: The largest relative change at which the rounds stop, for a rough fit and for the closest one.
 ROUGH, FINEST = 0.1, 1e-7
 
@@ -36,15 +36,15 @@ def started(sample: Sample, likelihood: Likelihood) -> Likelihood:
         return likelihood.started(mean, layer_sums(sample.source, squares)[0] / counts)
 
 
-def settled(maximum: Maximum, sample: Sample, stopping: Stopping, leverage: float) -> Maximum:
+def settled(maximum: NewtonResult, sample: Sample, stopping: Stopping, leverage: float) -> NewtonResult:
     """Update the nuisance parameters and the predictor in turn, until neither moves."""
     if not (maximum.converged and maximum.point.problem.likelihood.nuisance.size):
         return maximum
     enough = np.clip(np.sqrt(stopping.tol) / 30, FINEST, ROUGH)
-    for _ in range(MOST_ROUNDS):
+    for _ in range(MAX_ROUNDS):
         problem, surface = maximum.point.problem, maximum.point.surface
 
-        def terms(cells: Cells, surface: Surface = surface) -> list[Array]:
+        def terms(cells: Cells, surface: FittedPredictor = surface) -> list[Array]:
             each = surface.on(cells).tuning_terms(cells.y, surface.eta(cells))
             return [surface.counted(term, cells) for term in each]
 

@@ -13,31 +13,25 @@ import numpy as np
 from mlnet.engine.margins import Terms, margins_and_pairs
 from mlnet.engine.source import Cells
 from mlnet.errors import Refusal
-from mlnet.estimators.covariates import check_identified
-from mlnet.estimators.form import Form, Ranks
+from mlnet.design.shape import ModelShape, Ranks
 from mlnet.estimators.search import penalised
-from mlnet.estimators.separation import Sample, row_and_column_sums, telling_layers, usable_sample
+from mlnet.design.sample import Sample, row_and_column_sums, representative_layers, usable_sample
 from mlnet.estimators.starts import Baseline, fit_baseline, spectral_start
 from mlnet.families import Likelihood
-from mlnet.inference.bias import pair_draws
-from mlnet.inference.fit_statistics import scaled_deviance
-from mlnet.inference.normalize import normalize
+from mlnet.predictor.normalize import normalize
 from mlnet.optimize.newton import LONGEST_MOVE, Stopping, maximize
-from mlnet.optimize.point import Surface
+from mlnet.optimize.point import FittedPredictor
+from mlnet.policy import Policy
 from mlnet.predictor.blocks import reciprocal, stack
 from mlnet.predictor.structure import Structure, leading_directions
 
 Criterion = Literal["held-out", "bic"]
 Field = Literal["rank", "degree_rank"]
 
-#: One pair in this many is held out.
-FOLDS = 5
-MOST_RANK = 8
-#: A dimension must gain this many standard errors; a degree factor, which is harmless, any amount.
-NEEDED = {"rank": 2.0, "degree_rank": 0.0, "layer_rank": 2.0}
+MAX_RANK = 8
 #: The fits are rough, and a penalty keeps those of too high a rank finite.
 PENALTY = 0.1
-MOST_STEPS = 15
+MAX_STEPS = 15
 TRIAL_STEPS = 3
 POWER_STEPS = 6
 
@@ -45,7 +39,7 @@ POWER_STEPS = 6
 class Trial(NamedTuple):
     """A candidate's fit to the pairs that were kept, with its deviance on those and the others."""
 
-    form: Form
+    form: ModelShape
     layer_rank: int | None
     n_params: int
     kept: float
@@ -56,7 +50,7 @@ class Trial(NamedTuple):
 class Choice(NamedTuple):
     """The chosen ranks, all that were tried, and the numbers of cells kept and held out."""
 
-    form: Form
+    form: ModelShape
     layer_rank: int
     trials: list[Trial]
     chosen: Trial
@@ -77,10 +71,11 @@ class _Fit(NamedTuple):
 def choose_ranks(
     sample: Sample,
     likelihood: Likelihood,
-    form: Form,
+    form: ModelShape,
     unknown: Collection[Field],
     seed: int,
-    most: int = MOST_RANK,
+    policy: Policy,
+    most: int = MAX_RANK,
     criterion: Criterion = "held-out",
     complete: bool = False,
 ) -> Choice:
@@ -88,14 +83,12 @@ def choose_ranks(
 
     Only a ``complete`` choice has the layer rank, and the deviances on the pairs that were kept.
     """
-    if sample.source.pair_effects:
+    if sample.source.absorbed:
         raise Refusal(
             "a pair that is held out has no effect, so ranks cannot be chosen with pair_effects; "
             "give a rank, and any dimension that is noise will be left out of the tests"
         )
-    if sample.source.covariates:
-        check_identified(sample)
-    study = _Study(sample, likelihood, form.mode3, most, criterion, seed, complete)
+    study = _Study(sample, likelihood, form.mode3, most, criterion, seed, complete, policy)
     least = form._replace(rank=(0, 0)) if "rank" in unknown else form
     if form.mode3:
         if "degree_rank" in unknown:
@@ -120,10 +113,10 @@ def choose_ranks(
         best = study.lowered(study.raised(best, "rank"), "rank")
     form = form._replace(rank=best.trial.form.rank)
     if "degree_rank" in unknown:
-        factors = study.fit(Form(form.rank, (1, 1), mode3=True), best.structure)
+        factors = study.fit(ModelShape(form.rank, (1, 1), mode3=True), best.structure)
         factors = study.lowered(study.raised(factors, "degree_rank"), "degree_rank")
         few = 2 * max(factors.trial.form.degree_rank or ()) <= sample.layers.sum()
-        best = factors if few and not study.gains(best, factors, NEEDED["rank"]) else best
+        best = factors if few and not study.gains(best, factors, "rank") else best
         form = form._replace(degree_rank=best.trial.form.degree_rank)
     return study.choice(best, form)
 
@@ -140,21 +133,24 @@ class _Study:
         criterion: Criterion,
         seed: int,
         complete: bool,
+        policy: Policy,
     ) -> None:
+        # A spare degree factor is harmless, so any gain is enough for one.
+        self._needed = {"rank": policy.rank_gain, "degree_rank": 0.0}
         self._most, self._criterion, self._seed = most, criterion, seed
         self._complete = complete or criterion == "bic"
-        layers = telling_layers(sample)
+        layers = representative_layers(sample)
         source = (
             sample.source if len(layers) == len(sample.layers) else sample.source.select(layers)
         )
         self._likelihood = likelihood.select(layers)
-        held = pair_draws(sample.order, (seed, 0, 3), FOLDS)[None] == 0
+        held = sample.pair_draws((seed, 0, 3), policy.folds)[None] == 0
         self._kept = kept = usable_sample(replace(source, pairs=~held), self._likelihood, not mode3)
-        known = kept.grid if mode3 else kept.live
+        known = kept.grid if mode3 else kept.active
         self._held = replace(source, pairs=held, senders=known.rows, receivers=known.columns)
         self._trials: list[Trial] = []
 
-    def first(self, form: Form) -> _Fit:
+    def first(self, form: ModelShape) -> _Fit:
         if not self._allows(form):
             raise Refusal(
                 "too few cells are left to choose a rank once pairs are held out; give one"
@@ -162,18 +158,18 @@ class _Study:
         self._root = fit_baseline(self._kept, self._likelihood, form)
         return self.fit(form, spectral_start(self._kept, self._root, form.rank, self._seed))
 
-    def fit(self, form: Form, start: Structure, rival: _Fit | None = None) -> _Fit:
-        """A fit that does not soon predict better than its smaller ``rival`` is fitting noise."""
+    def fit(self, form: ModelShape, start: Structure, smaller: _Fit | None = None) -> _Fit:
+        """A fit that does not soon predict better than the ``smaller`` one is fitting noise."""
         problem, params = form.problem(self._kept, self._root.likelihood, start)
         problem = penalised(problem, self._root, PENALTY)
         stopping = Stopping(
-            MOST_STEPS if rival is None else TRIAL_STEPS, tol=0.02 * problem.source.side
+            MAX_STEPS if smaller is None else TRIAL_STEPS, tol=0.02 * problem.source.side
         )
         point, _, converged = maximize(problem, params, stopping)
-        if rival is not None and not converged:
-            held_out = scaled_deviance(Surface.at(self._held, problem.likelihood, point.factors))
-            if held_out < rival.trial.held_out:
-                point = maximize(problem, point.params, replace(stopping, maxiter=MOST_STEPS)).point
+        if smaller is not None and not converged:
+            held_out = FittedPredictor.at(self._held, problem.likelihood, point.factors).scaled_deviance()
+            if held_out < smaller.trial.held_out:
+                point = maximize(problem, point.params, replace(stopping, maxiter=MAX_STEPS)).point
         baseline = Baseline.at(point, form)
         point.release()
         structure = normalize(baseline.structure, self._kept.nodes, form.centred)
@@ -190,7 +186,7 @@ class _Study:
                 self._with_dimension(best) if field == "rank" else _with_free_effects(best),
                 best,
             )
-            if not self.gains(larger, best, NEEDED[field]):
+            if not self.gains(larger, best, field):
                 return best
             best = larger
 
@@ -208,12 +204,12 @@ class _Study:
                     np.eye(k, size) for k, size in zip(form.rank, best.trial.form.rank, strict=True)
                 )
                 smaller = self.fit(form, best.structure.rotated(*axes))
-                if self.gains(best, smaller, NEEDED[field]):
+                if self.gains(best, smaller, field):
                     break
                 best = smaller
         return best
 
-    def choice(self, best: _Fit, form: Form) -> Choice:
+    def choice(self, best: _Fit, form: ModelShape) -> Choice:
         """Finish by raising the rank of the matrices across the layers."""
         shape, trial = best.structure.connection.shape, best.trial
         flat = best.structure.connection.reshape(shape[0], -1)
@@ -225,7 +221,7 @@ class _Study:
             structure = best.structure._replace(connection=(flat @ basis.T @ basis).reshape(shape))
             n_params = trial.n_params - (entries - count) * (shape[0] - count)
             larger = self._recorded(best.baseline, structure, count, n_params)
-            if count > 1 and not self.gains(larger, chosen, NEEDED["layer_rank"]):
+            if count > 1 and not self.gains(larger, chosen, "rank"):
                 break
             chosen, layer_rank = larger, count
         held = (
@@ -233,8 +229,8 @@ class _Study:
         )
         return Choice(form, layer_rank, self._trials, trial, self._kept.nobs, held)
 
-    def gains(self, larger: _Fit, smaller: _Fit, needed: float) -> bool:
-        """Whether the larger model is better, by the ``needed`` standard errors if held out."""
+    def gains(self, larger: _Fit, smaller: _Fit, field: Field) -> bool:
+        """Whether the larger model is better, by as much as a step in that field must be."""
         if self._criterion == "bic":
             first, second = (
                 _bic(fit.trial, larger.trial.dispersion, self._kept.nobs)
@@ -250,20 +246,20 @@ class _Study:
         if not self._held.bipartite:
             by_pair = np.triu(by_pair) + np.triu(by_pair.T, 1)
         error = 2 * np.linalg.norm(by_pair) / self._held.cells_per_observation
-        return bool(smaller.trial.held_out - larger.trial.held_out > needed * error)
+        return bool(smaller.trial.held_out - larger.trial.held_out > self._needed[field] * error)
 
-    def _allows(self, form: Form) -> bool:
+    def _allows(self, form: ModelShape) -> bool:
         kept, widths = self._kept, form.widths
         n_layers = kept.layers.sum()
         return bool(
-            all(widths <= [live.sum() - 2 for live in kept.nodes])
+            all(widths <= [active.sum() - 2 for active in kept.nodes])
             and max(form.rank) <= n_layers * min(form.rank)
             and max(form.degree_rank or [0]) <= n_layers
             and form.count_parameters(kept) < kept.nobs
         )
 
-    def _surface(self, structure: Structure, held_out: bool) -> Surface:
-        return Surface.at(
+    def _surface(self, structure: Structure, held_out: bool) -> FittedPredictor:
+        return FittedPredictor.at(
             self._held if held_out else self._kept.source, self._root.likelihood, structure.factors
         )
 
@@ -271,9 +267,9 @@ class _Study:
         self, baseline: Baseline, structure: Structure, layer_rank: int | None, n_params: int
     ) -> _Fit:
         kept = (
-            scaled_deviance(self._surface(structure, held_out=False)) if self._complete else np.nan
+            self._surface(structure, held_out=False).scaled_deviance() if self._complete else np.nan
         )
-        held_out = scaled_deviance(self._surface(structure, held_out=True))
+        held_out = self._surface(structure, held_out=True).scaled_deviance()
         dispersion = baseline.dispersion / max(1 - n_params / self._kept.nobs, 0.1)
         self._trials.append(Trial(baseline.form, layer_rank, n_params, kept, held_out, dispersion))
         return _Fit(self._trials[-1], baseline, structure)
@@ -307,7 +303,7 @@ def _with_free_effects(fit: _Fit) -> Structure:
     return structure._replace(sender_effects=row, receiver_effects=column)
 
 
-def _changed(form: Form, field: Field, ranks: Ranks) -> Form:
+def _changed(form: ModelShape, field: Field, ranks: Ranks) -> ModelShape:
     return form._replace(rank=ranks) if field == "rank" else form._replace(degree_rank=ranks)
 
 

@@ -8,8 +8,8 @@ from mlnet._typing import Array
 from mlnet.engine.source import Cells
 from mlnet.engine.sweep import sweep
 from mlnet.engine.tiles import by_pair_block, whole_layers
-from mlnet.estimators.form import Form
-from mlnet.estimators.separation import Sample, telling_layers, usable_sample
+from mlnet.design.shape import ModelShape
+from mlnet.design.sample import Sample, representative_layers, usable_sample
 from mlnet.estimators.starts import fit_baseline
 from mlnet.families import Likelihood
 from mlnet.predictor.blocks import reciprocal
@@ -35,10 +35,10 @@ class Scree(NamedTuple):
 
 def scree(sample: Sample, likelihood: Likelihood) -> Scree:
     """From all layers, or from a few hundred of very many."""
-    layers = telling_layers(sample)
+    layers = representative_layers(sample)
     likelihood = likelihood.select(layers)
     sample = usable_sample(sample.source.select(layers), likelihood)
-    baseline = fit_baseline(sample, likelihood, Form((0, 0)))
+    baseline = fit_baseline(sample, likelihood, ModelShape((0, 0)))
     surface = baseline.point.surface
     source = surface.source
 
@@ -60,7 +60,7 @@ def scree(sample: Sample, likelihood: Likelihood) -> Scree:
     for _, part in sweep(source, over_layers, by_pair_block(source.shape, 4, bipartite=True)):
         grams[2] += part
     effects = (
-        np.linalg.svd((side - layer_means(side, live)) * live, compute_uv=False)
-        for side, live in zip(baseline.structure.effects, sample.live, strict=True)
+        np.linalg.svd((side - layer_means(side, active)) * active, compute_uv=False)
+        for side, active in zip(baseline.structure.effects, sample.active, strict=True)
     )
     return Scree(*(np.sqrt(np.linalg.eigvalsh(each)[::-1].clip(0)) for each in grams), *effects)

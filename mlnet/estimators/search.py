@@ -12,32 +12,16 @@ from mlnet._typing import Array
 from mlnet.engine.sweep import run_together
 from mlnet.errors import Refusal
 from mlnet.estimators.starts import Baseline
-from mlnet.optimize.newton import Maximum, Stopping, has_escaped, maximize
+from mlnet.optimize.newton import NewtonResult, Stopping, has_escaped, maximize
 from mlnet.optimize.point import Point, Problem
+from mlnet.optimize.settings import Settings
+from mlnet.policy import Policy
 
-#: The values of ``c``, tried in turn, in the penalty ``c / (2 n)`` times the squared interaction.
-LADDER = (0.0, 0.02, 0.1, 0.5)
-#: On the scale of a nonlinear link, a row whose interaction is this large is running away.
-RUNAWAY = 10.0
-#: So is a fit that needs more steps than this.
-PATIENCE = 60
-#: Rival starts are followed to this decrement, and a loss this much lower is another maximum.
+#: Extra starts are followed to this Newton decrement. A loss this much lower is another maximum.
 ROUGH_TOLERANCE = 0.3
 DISTINCT = 0.1
-#: Starts are tried this many at a time, until a few end about as well as the best of them.
+#: Starts are tried this many at a time, however many threads there are.
 BATCH = 4
-ENOUGH_AGREEING = 3
-AS_GOOD = 10.0
-
-
-class Settings(NamedTuple):
-    """The choices that all estimators share. ``None`` lets the data decide."""
-
-    stopping: Stopping
-    penalty: float | None
-    n_starts: int | None
-    bias_correction: bool
-    seed: int
 
 
 class Search(NamedTuple):
@@ -46,7 +30,7 @@ class Search(NamedTuple):
     ``shortfalls`` says how far below it each start ended, in log-likelihood over dispersion.
     """
 
-    maximum: Maximum
+    best: NewtonResult
     penalty: float
     shortfalls: tuple[float, ...]
 
@@ -63,9 +47,9 @@ def penalised(problem: Problem, baseline: Baseline, penalty: float) -> Problem:
     )
 
 
-def runaway_bound(problem: Problem, start: Array, baseline: Baseline) -> float:
+def divergence_bound(problem: Problem, start: Array, baseline: Baseline, policy: Policy) -> float:
     """The interaction of one row beyond which a fit is on its way to infinity."""
-    predictor, source, bound = problem.predictor, problem.source, RUNAWAY
+    predictor, source, bound = problem.predictor, problem.source, policy.max_interaction
     if problem.likelihood.linear:
         # One row cannot hold more than all the residual variation that there is.
         bound = 2 * np.sqrt(baseline.dispersion * source.shape[0] * max(source.shape[1:]))
@@ -80,43 +64,43 @@ def search(
     baseline: Baseline,
     settings: Settings,
     identified: bool = True,
-    rivals: Callable[[Point, float], Iterator[Array]] = lambda point, penalty: iter(()),
+    others: Callable[[Point, float], Iterator[Array]] = lambda point, penalty: iter(()),
 ) -> Search:
-    """Maximise from ``start``, then from the other starts that ``rivals`` gives at that penalty.
+    """Maximise from ``start``, then from the other starts that ``others`` gives at that penalty.
 
     There is always a penalty unless the parameters are ``identified`` without one.
     """
     # The solve that removes the bias also takes the last of the way to the maximum.
-    slack = 10 if settings.bias_correction else 1
+    slack, policy = 10 if settings.bias_correction else 1, settings.policy
     stopping = replace(settings.stopping, tol=slack * settings.stopping.tol)
-    bound = runaway_bound(problem, start, baseline)
+    bound = divergence_bound(problem, start, baseline, policy)
     if settings.penalty == 0 and not identified:
         raise Refusal(
             "a node or layer has too few usable cells to determine its parameters; leave penalty "
             "at its default"
         )
-    *trials, last = LADDER[not identified :] if settings.penalty is None else [settings.penalty]
-    use_all = settings.n_starts is not None
-    patient = replace(stopping, maxiter=min(stopping.maxiter, PATIENCE))
+    penalties = [c for c in policy.penalties if c or identified]
+    *trials, last = penalties or [0.0] if settings.penalty is None else [settings.penalty]
+    limited = replace(stopping, maxiter=min(stopping.maxiter, policy.max_steps_per_penalty))
     for penalty in trials:
-        first = maximize(penalised(problem, baseline, penalty), start, patient, bound)
+        first = maximize(penalised(problem, baseline, penalty), start, limited, bound)
         if first.iterations == stopping.maxiter:
             return Search(first, penalty, (0.0,))
         if first.converged:
             best, shortfalls = _best_of(
-                first, rivals(first.point, penalty), patient, 2 * bound, use_all
+                first, others(first.point, penalty), limited, 2 * bound, settings
             )
             if best is first or (best.converged and not has_escaped(best.point, bound)):
                 return Search(best, penalty, shortfalls)
         first.point.release()
     first = maximize(penalised(problem, baseline, last), start, stopping)
-    best, shortfalls = _best_of(first, rivals(first.point, last), stopping, np.inf, use_all)
+    best, shortfalls = _best_of(first, others(first.point, last), stopping, np.inf, settings)
     return Search(best, last, shortfalls)
 
 
 def _best_of(
-    first: Maximum, starts: Iterator[Array], stopping: Stopping, bound: float, use_all: bool
-) -> tuple[Maximum, tuple[float, ...]]:
+    first: NewtonResult, starts: Iterator[Array], stopping: Stopping, bound: float, settings: Settings
+) -> tuple[NewtonResult, tuple[float, ...]]:
     """Follow the starts a few at a time, until enough of them agree on the best maximum."""
     batch = list(islice(starts, BATCH))
     if not batch:
@@ -127,20 +111,21 @@ def _best_of(
     rough = replace(stopping, tol=max(stopping.tol, share * ROUGH_TOLERANCE), polished=False)
     sources = {problem.source.n_jobs: problem.source}
 
-    def follow(start: Array, n_jobs: int) -> Maximum:
+    def follow(start: Array, n_jobs: int) -> NewtonResult:
         source = sources.setdefault(n_jobs, replace(problem.source, n_jobs=n_jobs))
-        rival = maximize(replace(problem, source=source), start, rough, bound)
-        rival.point.release()
-        return rival
+        other = maximize(replace(problem, source=source), start, rough, bound)
+        other.point.release()
+        return other
 
     best, losses = first, [first.point.loss]
     while batch:
-        for rival in run_together(problem.source, [partial(follow, start) for start in batch]):
-            losses.append(rival.point.loss)
+        for other in run_together(problem.source, [partial(follow, start) for start in batch]):
+            losses.append(other.point.loss)
             if losses[-1] < best.point.loss - DISTINCT * unit:
-                best = rival
-        agreeing = sum(loss <= best.point.loss + AS_GOOD * unit for loss in losses)
-        batch = list(islice(starts, BATCH)) if use_all or agreeing < ENOUGH_AGREEING else []
+                best = other
+        agreeing = sum(loss <= best.point.loss + settings.policy.agreement * unit for loss in losses)
+        done = settings.n_starts is None and agreeing >= settings.policy.agreeing_starts
+        batch = [] if done else list(islice(starts, BATCH))
     if best is not first:
         first.point.release()
         final = maximize(problem, best.point.params, stopping, bound)

@@ -7,15 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from mlnet._typing import Array
-from mlnet.engine.margins import Terms, margins, margins_and_pairs, unit_probe
+from mlnet.engine.absorbed import AbsorbedEffects
+from mlnet.engine.margins import Terms, margins, unit_probe
 from mlnet.engine.source import Cells, Source
-from mlnet.engine.sweep import Sides
+from mlnet.engine.sweep import Sides, absorbed_sums
 from mlnet.estimators import nuisance
-from mlnet.estimators.form import Form
-from mlnet.estimators.separation import Sample
+from mlnet.design.shape import ModelShape
+from mlnet.design.sample import Sample
 from mlnet.families import Likelihood
 from mlnet.optimize.newton import Stopping, maximize
-from mlnet.optimize.point import Point, Surface
+from mlnet.optimize.point import Point, FittedPredictor
 from mlnet.predictor.blocks import reciprocal
 from mlnet.predictor.structure import Structure, leading_directions, standardize
 from mlnet.predictor.tucker import Tucker
@@ -23,7 +24,7 @@ from mlnet.predictor.tucker import Tucker
 #: Pearson residuals are clipped at this many times their root mean square.
 CLIP = 4.0
 SPARE_DIRECTIONS = 5
-MOST_POWER_STEPS = 25
+MAX_POWER_STEPS = 25
 #: No cell starts with a larger interaction than this, under a nonlinear link.
 LARGEST_START = 12.0
 MILD_VARIANCE = 6.0
@@ -36,10 +37,10 @@ class Baseline(NamedTuple):
     structure: Structure
     dispersion: float
     likelihood: Likelihood
-    form: Form
+    form: ModelShape
 
     @classmethod
-    def at(cls, point: Point, form: Form) -> "Baseline":
+    def at(cls, point: Point, form: ModelShape) -> "Baseline":
         predictor = point.problem.predictor
         assert isinstance(predictor, Tucker)
         return cls(
@@ -51,15 +52,15 @@ class Baseline(NamedTuple):
         )
 
 
-def fit_baseline(sample: Sample, likelihood: Likelihood, form: Form) -> Baseline:
+def fit_baseline(sample: Sample, likelihood: Likelihood, form: ModelShape) -> Baseline:
     """Fit the degree effects and covariates, to within the noise in them."""
     likelihood = nuisance.started(sample, likelihood)
     # A model without effects starts from one with them.
     factors = int(np.clip(max(form.rank), 1, sample.layers.sum()))
     own = form if form.centred else form._replace(degree_rank=(factors, factors))
     start = _margin_start(sample, likelihood, shrinkage=0.25 * form.mode3)
-    if sample.source.pair_effects:
-        start = _with_pair_effects(sample, likelihood, start)
+    if sample.source.absorbed:
+        start = _with_absorbed_effects(sample, likelihood, start)
     problem, params = own.problem(sample, likelihood, start)
     stopping = Stopping(maxiter=50, tol=0.1 * own._replace(rank=(0, 0)).count_parameters(sample))
     maximum = nuisance.settled(maximize(problem, params, stopping), sample, stopping, leverage=0.0)
@@ -71,7 +72,7 @@ def spectral_start(
     baseline: Baseline,
     rank: tuple[int, int],
     seed: int,
-    most_steps: int = MOST_POWER_STEPS,
+    most_steps: int = MAX_POWER_STEPS,
 ) -> Structure:
     """A Tucker decomposition of the clipped Pearson residuals, by subspace iteration."""
     if not any(rank):
@@ -79,7 +80,7 @@ def spectral_start(
     bases = _random_bases(sample, max(rank) + SPARE_DIRECTIONS, (seed,))
     for _ in range(most_steps):
         previous = bases
-        bases = _turned(bases, _residual_products(baseline.point, baseline.dispersion, bases))
+        bases = _power_step(bases, _residual_products(baseline.point, baseline.dispersion, bases))
         overlaps = [
             np.sum((new[:k] @ old.T) ** 2) - k
             for new, old, k in zip(bases, previous, rank, strict=True)
@@ -97,7 +98,7 @@ def residual_strength(sample: Sample, point: Point, seed: int) -> tuple[float, f
     noise = dispersion * (np.sqrt(n_nodes) + np.sqrt(n_layers * len(bases.rows))) ** 2
     for _ in range(2):
         products = _residual_products(point, dispersion, bases)
-        bases = _turned(bases, products)
+        bases = _power_step(bases, products)
     pairs = zip(products, bases, strict=True)
     return max(float(np.sum((side @ basis[0]) ** 2)) for side, basis in pairs), float(noise)
 
@@ -105,13 +106,13 @@ def residual_strength(sample: Sample, point: Point, seed: int) -> tuple[float, f
 def random_start(
     sample: Sample, baseline: Baseline, rank: tuple[int, int], seed: Sequence[int]
 ) -> Structure:
-    """Random positions, turned once towards the residuals."""
+    """Random positions, after one power step on the residuals."""
     bases = _random_bases(sample, max(rank), seed)
-    bases = _turned(bases, _residual_products(baseline.point, baseline.dispersion, bases))
+    bases = _power_step(bases, _residual_products(baseline.point, baseline.dispersion, bases))
     return fitted_to_residuals(sample, baseline, bases, rank)
 
 
-def tamed(start: Structure, likelihood: Likelihood) -> Structure:
+def shrunk_start(start: Structure, likelihood: Likelihood) -> Structure:
     """Shrink the layers in which a linear guess would overshoot through the link."""
     if likelihood.linear:
         return start
@@ -133,7 +134,7 @@ def _random_bases(sample: Sample, count: int, seed: Sequence[int]) -> Sides:
     return Sides(*map(basis, sample.order))
 
 
-def _turned(bases: Sides, products: Sides) -> Sides:
+def _power_step(bases: Sides, products: Sides) -> Sides:
     return Sides(*map(_leading_rows, products, bases))
 
 
@@ -153,8 +154,8 @@ def fitted_to_residuals(
 ) -> Structure:
     """The baseline plus the matrices that the leading rows of the bases find in its residuals."""
     sender, receiver = (
-        standardize(basis[:k], live)[0]
-        for basis, k, live in zip(bases, rank, sample.nodes, strict=True)
+        standardize(basis[:k], active)[0]
+        for basis, k, active in zip(bases, rank, sample.nodes, strict=True)
     )
     # A Pearson residual is the error in the predictor times the root of the cell's information.
     products = _residual_products(baseline.point, baseline.dispersion, Sides(sender, receiver))
@@ -164,7 +165,7 @@ def fitted_to_residuals(
     start = baseline.structure._replace(
         sender=sender, receiver=receiver, connection=core * scale[:, None, None]
     )
-    start = tamed(start, baseline.likelihood)
+    start = shrunk_start(start, baseline.likelihood)
     return (
         _with_same_margins(start)
         if baseline.likelihood.log_link and not len(baseline.structure.sender)
@@ -201,7 +202,6 @@ def _leading_rows(products: Array, basis: Array) -> Array:
 def _margin_start(sample: Sample, likelihood: Likelihood, shrinkage: float) -> Structure:
     """Effects from the row and column means, moved a share of the way to the layer's mean."""
     source = sample.source
-    n_layers, n_rows, n_columns = source.shape
     offsets, cells = _offset_sums(source), sample.counts.rows.sum(axis=1, keepdims=True)
     mean, offset = (
         side.rows.sum(axis=1, keepdims=True) * reciprocal(cells)
@@ -216,34 +216,24 @@ def _margin_start(sample: Sample, likelihood: Likelihood, shrinkage: float) -> S
             effects.append(
                 np.where(cells > 0, np.where(np.isfinite(own), own, level) - level / 2, 0)
             )
-    return Structure(
-        np.zeros((0, n_rows)),
-        np.zeros((0, n_columns)),
-        np.zeros((n_layers, 0, 0)),
-        effects[0],
-        effects[1],
-        np.zeros(len(source.covariates)),
-    )
+    return Structure.without_dimensions(effects[0], effects[1], np.zeros(len(source.covariates)))
 
 
-def _with_pair_effects(sample: Sample, likelihood: Likelihood, start: Structure) -> Structure:
-    """Start each pair's effect at what takes its fitted mean to its observed one."""
-    source = replace(sample.source, pair_effects=False)
-    surface, (first, _), *others = (
-        Surface.at(source, likelihood, start.factors),
-        *likelihood.members,
-    )
+def _with_absorbed_effects(sample: Sample, likelihood: Likelihood, start: Structure) -> Structure:
+    """Start each absorbed effect at what takes the mean of its fitted values to the observed one."""
+    without = replace(sample.source, absorbed=AbsorbedEffects())
+    fitted = FittedPredictor.at(without, likelihood, start.factors)
+    (first, _), *others = likelihood.members
 
-    def kernel(cells: Cells) -> Terms:
-        return [cells.y, cells.blank(surface.on(cells).mean(surface.eta(cells)))], ()
+    def kernel(cells: Cells) -> list[Array]:
+        eta = fitted.eta(without.cells(cells.tile))
+        return [cells.y, cells.blank(fitted.on(cells).mean(eta))]
 
     with np.errstate(divide="ignore", invalid="ignore"):
-        observed, fitted = (
-            first.link(total / sample.pair_counts)
-            for total in margins_and_pairs(source, kernel, [])[2]
-        )
-        shifts = np.where(np.isfinite(observed - fitted) & (not others), observed - fitted, 0)
-    return start._replace(coef=np.append(start.coef, shifts))
+        means = absorbed_sums(sample.source, kernel) / sample.absorbed_counts
+        gaps = first.link(means[0]) - first.link(means[1])
+    # Layers of different families have no common link.
+    return start._replace(coef=np.append(start.coef, np.where(np.isfinite(gaps) & (not others), gaps, 0)))
 
 
 def _offset_sums(source: Source) -> Sides:

@@ -72,7 +72,7 @@ class Likelihood(ABC):
         """Minus the log-likelihood at unit scale, up to terms in ``y`` alone."""
 
     @abstractmethod
-    def bend(self, eta: Array) -> Array | float:
+    def mean_curvature(self, eta: Array) -> Array | float:
         """The second derivative of the mean over the first."""
 
     def score_slope(self, eta: Array) -> Array | float:

@@ -28,7 +28,7 @@ class BinomialLink(Likelihood):
         if self.canonical:
             return 0.0
         up, down = self.hazards(eta)
-        return self.bend(eta) - up + down
+        return self.mean_curvature(eta) - up + down
 
     def deviance(self, y: Array, eta: Array) -> Array:
         entropy = 0 if self.known_variance else special.entr(y) + special.entr(1 - y)
@@ -57,7 +57,7 @@ class Logit(BinomialLink):
     def loss(self, y: Array, eta: Array) -> Array:
         return np.maximum(eta, 0) - y * eta + np.log1p(np.exp(-np.abs(eta)))
 
-    def bend(self, eta: Array) -> Array:
+    def mean_curvature(self, eta: Array) -> Array:
         return 2 / (1 + _finite_exp(eta)) - 1
 
 
@@ -80,7 +80,7 @@ class Probit(BinomialLink):
             return -special.log_ndtr((2 * y - 1) * eta)
         return -y * special.log_ndtr(eta) - (1 - y) * special.log_ndtr(-eta)
 
-    def bend(self, eta: Array) -> Array:
+    def mean_curvature(self, eta: Array) -> Array:
         return -eta
 
 
@@ -100,7 +100,7 @@ class CLogLog(BinomialLink):
         log_success = np.where(eta < 0, rare, np.log1p(-np.exp(-np.maximum(rate, 1))))
         return (1 - y) * rate - y * log_success
 
-    def bend(self, eta: Array) -> Array:
+    def mean_curvature(self, eta: Array) -> Array:
         return 1 - _finite_exp(eta)
 
 

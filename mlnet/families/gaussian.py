@@ -20,7 +20,7 @@ class GaussianIdentity(Likelihood):
     def loss(self, y: Array, eta: Array) -> Array:
         return 0.5 * np.square(y - eta)
 
-    def bend(self, eta: Array) -> float:
+    def mean_curvature(self, eta: Array) -> float:
         return 0.0
 
     def deviance(self, y: Array, eta: Array) -> Array:

@@ -19,14 +19,14 @@ class Generic(Likelihood):
     def loss(self, y: Array, eta: Array) -> Array:
         return self.deviance(y, eta) / 2
 
-    def bend(self, eta: Array) -> Array:
+    def mean_curvature(self, eta: Array) -> Array:
         link, wide = self.family.link, eta.astype(float)
         return np.asarray(link.inverse_deriv2(wide) / link.inverse_deriv(wide), eta.dtype)
 
     def score_slope(self, eta: Array) -> Array:
         mean, slope, variance = self._parts(eta)
         growth = self.family.variance.deriv(mean) * slope / variance
-        return self.bend(eta) - growth.astype(eta.dtype)
+        return self.mean_curvature(eta) - growth.astype(eta.dtype)
 
     def deviance(self, y: Array, eta: Array) -> Array:
         return np.square(self.family.resid_dev(y.astype(float), self._parts(eta)[0]))

@@ -9,7 +9,7 @@ from mlnet._typing import Array
 from mlnet.families.base import Likelihood
 
 #: No layer's scale falls below this share of the variance of its responses.
-LEAST_SCALE = 1e-12
+MIN_SCALE = 1e-12
 
 
 class Layered(Likelihood):
@@ -68,8 +68,8 @@ class Layered(Likelihood):
     def loss(self, y: Array, eta: Array) -> Array:
         return self._each("loss", y, eta) / self._scale
 
-    def bend(self, eta: Array) -> Array:
-        return self._each("bend", eta)
+    def mean_curvature(self, eta: Array) -> Array:
+        return self._each("mean_curvature", eta)
 
     def score_slope(self, eta: Array) -> Array:
         return self._each("score_slope", eta)
@@ -108,7 +108,7 @@ class Layered(Likelihood):
             unit=np.where(linear, np.sqrt(spread), started._by_layer(lambda kind: kind.unit)),
             interior=None if all(kind.interior is None for kind in kinds) else eta,
             _scale=self._pooled(scale.ravel() * known, known.astype(float)),
-            _least_scale=LEAST_SCALE * scale,
+            _least_scale=MIN_SCALE * scale,
         )
 
     def tuning_terms(self, y: Array, eta: Array) -> list[Array]:

@@ -11,7 +11,7 @@ from mlnet.families.base import Likelihood
 from mlnet.families.distributions import variance_power
 
 #: An estimated dispersion stops here: below it the digamma function has no digits left.
-LEAST_ALPHA = 1e-6
+MIN_ALPHA = 1e-6
 
 
 class NegativeBinomial(families.NegativeBinomial):
@@ -36,7 +36,7 @@ class LogLink(Likelihood):
     def link(self, mean: Array) -> Array:
         return np.log(mean)
 
-    def bend(self, eta: Array) -> float:
+    def mean_curvature(self, eta: Array) -> float:
         return 1.0
 
 
@@ -137,7 +137,7 @@ class NegativeBinomialLog(LogLink):
 
     @property
     def _secant(self) -> tuple[float, float]:
-        return self._alpha, 1.01 * self._alpha + 100 * LEAST_ALPHA
+        return self._alpha, 1.01 * self._alpha + 100 * MIN_ALPHA
 
     def tuning_terms(self, y: Array, eta: Array) -> list[Array]:
         """The score in ``alpha`` at two values of it, and the information in ``eta``."""
@@ -163,4 +163,4 @@ class NegativeBinomialLog(LogLink):
         return self._at(float(np.clip(alpha + step, alpha / 5, 5 * beside)))
 
     def _at(self, alpha: float) -> Likelihood:
-        return self._with(family=NegativeBinomial(alpha=max(alpha, LEAST_ALPHA)))
+        return self._with(family=NegativeBinomial(alpha=max(alpha, MIN_ALPHA)))

@@ -1,1 +1,4 @@
-"""Bias, influence, covariances and tests, on arrays."""
+"""From a maximum to estimates without bias, and from those to covariances and tests.
+
+`estimate.infer` is the way in, and `covariance.sandwich.Sandwich` the way out.
+"""

@@ -12,16 +12,16 @@ import numpy as np
 
 from mlnet._typing import Array
 from mlnet.engine.sweep import Sides
-from mlnet.inference.influence import Influence
+from mlnet.inference.influence.base import Influence
 from mlnet.predictor.blocks import invert_stack, reciprocal, with_ones
 from mlnet.predictor.structure import Structure
 
-#: A dimension is clear once it passes the edge.
-CLEAR = 1.0
 
+def clarity(structure: Structure, influence: Influence, noise: Sides) -> Sides:
+    """Each side's dimensions, as multiples of the most that noise would reach.
 
-def clarity(structure: Structure, influence: Influence, dispersion: float) -> Sides:
-    """Each side's dimensions, as multiples of the most that noise would reach."""
+    ``noise`` holds the dispersion that each dimension is measured against.
+    """
     information = influence.information
     squares = structure.connection**2
     by_layer = information.connection.reshape(squares.shape)
@@ -35,7 +35,7 @@ def clarity(structure: Structure, influence: Influence, dispersion: float) -> Si
         )
         shares = energy.sum(axis=0) * reciprocal(energy.sum(axis=(0, 2)))[:, None]
         noises = (node_noise[side], shares @ node_noise[1 - side], layer_noise)
-        edge = dispersion * sum(map(np.sqrt, noises)) ** 2
+        edge = noise[side] * sum(map(np.sqrt, noises)) ** 2
         ratios.append(energy.any(axis=(0, 2)) / np.maximum(edge, 1e-100))
     return Sides(*ratios)
 

@@ -6,7 +6,7 @@ from mlnet._typing import Array
 from mlnet.engine.margins import Terms, margins_and_pairs
 from mlnet.engine.source import Cells
 from mlnet.engine.sweep import Sides
-from mlnet.inference.influence import Directions, Influence
+from mlnet.inference.influence.base import Directions, Influence
 from mlnet.predictor.structure import Structure
 
 
@@ -23,7 +23,7 @@ def pair_shares(
     difference = np.tensordot(contrast[layers], matrices, 1).ravel() * entries
     along = np.multiply.outer(contrast[layers], difference)[..., None, None]
     dtype = influence.surface.source.dtype
-    rows, columns = influence.connection.thin
+    rows, columns = influence.connection.low_rank
     own = Sides(
         (matrices - matrices.mean(axis=0)).mT @ structure.sender, structure.receiver[None]
     ).astype(dtype)

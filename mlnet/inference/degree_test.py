@@ -7,11 +7,11 @@ import numpy as np
 from scipy import special
 
 from mlnet._typing import Array
+from mlnet.design.sample import Sample
 from mlnet.engine.margins import Terms, margins, unit_probe
 from mlnet.engine.source import Cells
 from mlnet.engine.sweep import Sides
-from mlnet.inference.bias import pair_signs
-from mlnet.inference.influence import Influence
+from mlnet.inference.influence.base import Influence
 from mlnet.optimize.point import Point
 from mlnet.predictor.blocks import invert_stack, reciprocal
 from mlnet.predictor.factors import gram
@@ -38,7 +38,7 @@ class ScoreTest(NamedTuple):
 
 
 def degree_scores(
-    point: Point, side: int, patterns: Array, order: Sides, seed: int, rows: Array | None = None
+    point: Point, side: int, patterns: Array, sample: Sample, seed: int, rows: Array | None = None
 ) -> Array:
     """The score statistic for free effects on one side, then its values under sign flips.
 
@@ -52,9 +52,9 @@ def degree_scores(
     rows : (width, n), optional
         The patterns over the nodes that each layer's own scores have fitted.
     """
-    source = point.problem.source
+    source, order = point.problem.source, sample.order
     # A pair's sign is one fixed draw times one for each of its nodes, so all flips take one sweep.
-    fixed = pair_signs(order, (seed, 0, 1))[None].astype(source.dtype)
+    fixed = sample.pair_signs((seed, 0, 1)).astype(source.dtype)
     shape = (1, N_REFERENCES, len(order[1 - side]))
     varying = np.random.default_rng((seed, 0, 2)).choice([-1.0, 1.0], shape)[..., order[1 - side]]
 
@@ -100,14 +100,14 @@ def excess_error(influence: Influence, excess: float, dispersion: float) -> floa
     """
     surface = influence.surface
     source = surface.source
-    n_entries = influence.connection.thin.rows.shape[1]
+    n_entries = influence.connection.low_rank.rows.shape[1]
 
     def kernel(cells: Cells) -> Terms:
         weight = surface.residuals(cells)[1]
         values = influence.connection.on(cells)
         weighted = (values * weight[:, None]).swapaxes(0, 1)
-        bent = weighted * surface.bend(cells)
-        return [weight, *weighted, *bent], np.einsum("etij,teij->e", weighted, values)
+        curved = weighted * surface.mean_curvature(cells)
+        return [weight, *weighted, *curved], np.einsum("etij,teij->e", weighted, values)
 
     (weights, *sums), variance = margins(source, kernel, [unit_probe(source)] * (2 * n_entries + 1))
     leaks = [
@@ -124,7 +124,7 @@ def omitted_variance(influence: Influence, point: Point, each_side: Sequence[Arr
 
     They are taken to be independent, with the variance that each side's `degree_scores` show.
     """
-    source, n_entries = point.problem.source, influence.connection.thin.rows.shape[1]
+    source, n_entries = point.problem.source, influence.connection.low_rank.rows.shape[1]
 
     def kernel(cells: Cells) -> Terms:
         values = influence.connection.on(cells) * point.residuals(cells)[1][:, None]

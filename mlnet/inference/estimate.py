@@ -1,81 +1,92 @@
-"""What an estimator hands to the results."""
+"""The one path from any estimator's maximum to its finished estimates."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
 
 from mlnet._typing import Array
+from mlnet.design.covariates import Redundancy
 from mlnet.engine.sweep import Sides
+from mlnet.inference.clarity import clarity
 from mlnet.inference.degree_test import ScoreTest
-from mlnet.inference.diagnostics import Diagnostics
-from mlnet.inference.influence import Influence
+from mlnet.inference.expansions.base import Expansion, Orthogonality
+from mlnet.inference.influence.base import Influence
+from mlnet.inference.plan import Plan
+from mlnet.predictor.normalize import with_signs_of
 from mlnet.predictor.structure import Structure
-
-Correction = Literal["analytic", "sign flips", "published", "none"]
-
-
-class Plan(NamedTuple):
-    """What a fit did, and the diagnostics that decided it.
-
-    Attributes
-    ----------
-    bias : {"analytic", "sign flips", "published", "none"}
-    influence : {"blockwise", "exact"}
-        Exact counts the positions' influence on everything else, and each pair's whole leverage.
-    penalty : float
-    shortfalls : tuple of float
-        For each start, how far below the best it ended, in log-likelihood over dispersion.
-    dominated : bool
-        A few persistent pairs weigh too much for the blockwise covariance that the fit has.
-    """
-
-    bias: Correction
-    influence: Literal["blockwise", "exact"]
-    penalty: float
-    shortfalls: tuple[float, ...]
-    diagnostics: Diagnostics
-    dominated: bool = False
-
-
-class Orthogonality(NamedTuple):
-    """How far the data are from the paper's Assumption 1.1, on the worse side.
-
-    Attributes
-    ----------
-    correlation
-        The largest canonical correlation of the positions with the degree loadings; assumed 0.
-    share
-        The least share of a chosen column that lies in the span of the positions; assumed 1.
-    """
-
-    correlation: float
-    share: float
 
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """A finished fit.
+    """A finished fit, in terms of the user's covariates. No covariance has played a part in it.
 
     Attributes
     ----------
     structure
-        Normalised, and corrected for bias as the plan says.
+        Normalised, and corrected for bias as the plan says. Free degree effects are still those of
+        the maximum; `mlnet.inference.fit_statistics.refitted` fits them to the rest.
     uncorrected
         Normalised, with the signs of ``structure``.
+    absorbed : (size,)
+        The absorbed effects, which both structures leave out.
+    redundancy
+        The covariates that were omitted. The structures have no coefficient for them.
+    clarity : (k1,) and (k2,)
+        Each dimension's strength over the most that noise would reach.
     scale
         An estimator's own estimate of a Gaussian variance.
-    pair_effects : (n1, n2)
-    serial : (k1,) and (k2,)
-        With pair effects, what serial correlation multiplies the noise in each dimension by.
     """
 
     structure: Structure
     uncorrected: Structure
+    absorbed: Array
+    redundancy: Redundancy
     influence: Influence
+    clarity: Sides
     converged: bool
     iterations: int
     plan: Plan
     degree_test: ScoreTest | None = None
     orthogonality: Orthogonality | None = None
     scale: float | None = None
-    pair_effects: Array | None = None
-    serial: Sides | None = None
+
+
+def infer(expansion: Expansion) -> Estimate:
+    """Correct the bias, find each cell's influence on the result, and record what was done."""
+    maximum, design, policy = expansion.maximum, expansion.design, expansion.policy
+    structure = uncorrected = expansion.reported(
+        expansion.read([point.params for point in maximum.points])
+    )
+    if expansion.bias_method != "none":
+        structure = expansion.reported(expansion.bias_corrected())
+        uncorrected = with_signs_of(uncorrected, structure)
+        if expansion.form.degree_rank is None:
+            # The effects are too noisy for an expansion, and are refitted when they are asked for.
+            row, column = uncorrected.effects
+            structure = structure._replace(sender_effects=row, receiver_effects=column)
+
+    influence = expansion.influence(structure)
+    plan = Plan(
+        bias=expansion.bias_method,
+        influence="blockwise" if influence.exact is None else "exact",
+        penalty=maximum.penalty,
+        shortfalls=maximum.shortfalls,
+        diagnostics=expansion.diagnostics,
+        dominated=expansion.dominated,
+        policy=policy,
+    )
+    noise = expansion.noise_levels(uncorrected)
+    count = len(design.conditioning.basis)
+    structure, uncorrected = map(design.conditioning.to_user, (structure, uncorrected))
+    return Estimate(
+        structure._replace(coef=structure.coef[:count]),
+        uncorrected._replace(coef=uncorrected.coef[:count]),
+        structure.coef[count:],
+        design.redundancy,
+        influence,
+        clarity(uncorrected, influence, noise),
+        maximum.converged,
+        maximum.iterations,
+        plan,
+        expansion.degree_test,
+        expansion.orthogonality,
+        expansion.scale,
+    )

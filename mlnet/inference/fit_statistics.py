@@ -8,26 +8,17 @@ from scipy import special
 from mlnet._typing import Array
 from mlnet.engine.source import Cells
 from mlnet.engine.sweep import gathered, layer_sums
-from mlnet.optimize.point import Surface
+from mlnet.optimize.point import FittedPredictor
 from mlnet.predictor.blocks import reciprocal
 from mlnet.predictor.factors import on_cells
 
 
-def deviance(surface: Surface) -> float:
+def deviance(surface: FittedPredictor) -> float:
     """The sum of the unit deviances."""
     return surface.total("deviance") / surface.source.cells_per_observation
 
 
-def scaled_deviance(surface: Surface) -> float:
-    """`deviance` with each layer's part divided by its working scale."""
-    by_layer = layer_sums(surface.source, lambda cells: [surface.terms("deviance", cells)])[0]
-    return (
-        float(np.sum(by_layer / np.ravel(surface.likelihood.working_scale)))
-        / surface.source.cells_per_observation
-    )
-
-
-def pearson_squares(surface: Surface) -> Array:
+def pearson_squares(surface: FittedPredictor) -> Array:
     """``(T,)``: the sum of the squared Pearson residuals in each layer, at unit scale."""
 
     def kernel(cells: Cells) -> list[Array]:
@@ -37,7 +28,7 @@ def pearson_squares(surface: Surface) -> Array:
     return layer_sums(surface.source, kernel)[0] / surface.source.cells_per_observation
 
 
-def loglike(surface: Surface, scale: float | Array) -> float:
+def loglike(surface: FittedPredictor, scale: float | Array) -> float:
     """The log-likelihood at a scale for all layers, or one for each."""
     scales = np.reshape(scale, (-1, 1, 1))
 
@@ -57,7 +48,7 @@ def loglike(surface: Surface, scale: float | Array) -> float:
 
 
 def predict(
-    surface: Surface, unknown: Sequence[Array], limits: Sequence[Array], mean: bool
+    surface: FittedPredictor, unknown: Sequence[Array], limits: Sequence[Array], mean: bool
 ) -> Array:
     """``(T, n, n)``: the predictor or the mean in every cell, whether or not it counts.
 
@@ -67,7 +58,7 @@ def predict(
 
     def kernel(cells: Cells) -> Array:
         tile = cells.tile
-        eta = on_cells(surface.thin, surface.coef, cells)
+        eta = on_cells(surface.low_rank, surface.coef, cells)
         if (offset := cells.offset) is not None:
             eta += offset
         for lacking in unknown:
@@ -87,7 +78,7 @@ def predict(
     return gathered(surface.source, kernel)
 
 
-def residuals(surface: Surface, kind: str) -> Array:
+def residuals(surface: FittedPredictor, kind: str) -> Array:
     """The ``"response"``, ``"pearson"`` or ``"deviance"`` residuals; NaN in unused cells."""
 
     def kernel(cells: Cells) -> Array:

@@ -1,4 +1,6 @@
-"""How closely each cell is fitted."""
+"""The diagonal of the hat matrix, from the diagonal blocks of the information."""
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,12 +10,33 @@ from mlnet.engine.sweep import Sides
 from mlnet.optimize.point import Point
 from mlnet.predictor.blocks import quadratic_form, squares, stack
 
-#: Leverages from the diagonal blocks add up, and can pass one; they are cut off here.
-MOST_LEVERAGE = 0.9
+
+class Leverage(NamedTuple):
+    """``h = w Var(eta)`` in each cell, cut off at ``limit``.
+
+    ``variance`` holds the two factors of ``Var(eta)`` at unit dispersion. One number in their
+    place is the leverage of every cell.
+    """
+
+    variance: Sides | float
+    limit: float
+
+    def on(self, weight: Array, cells: Cells) -> Array:
+        """The leverages on a tile whose cells have the information ``weight``."""
+        if not isinstance(self.variance, Sides):
+            return np.asarray(self.variance, weight.dtype)
+        values = self.variance.product(cells.tile)
+        values *= weight
+        return np.clip(values, 0, self.limit, out=values)
+
+    def select(self, layers: Array) -> "Leverage":
+        if not isinstance(self.variance, Sides):
+            return self
+        return self._replace(variance=self.variance.select(layers))
 
 
 def predictor_variance(point: Point, factor_variances: Sides) -> Sides:
-    """Thin factors of the variance of each fitted ``eta``, at unit dispersion.
+    """Two thin arrays whose product is the variance of each fitted ``eta``, at unit dispersion.
 
     ``factor_variances`` are the covariances that match the row and column blocks of the point's
     information.
@@ -22,12 +45,3 @@ def predictor_variance(point: Point, factor_variances: Sides) -> Sides:
     rows, columns = (quadratic_form(side).astype(dtype) for side in factor_variances)
     left, right = map(squares, point.regressors)
     return Sides(stack(rows, left), stack(right, columns))
-
-
-def leverage(variance: Sides | float, weight: Array, cells: Cells) -> Array:
-    """The diagonal of the hat matrix on a tile. One number stands for that of every cell."""
-    if not isinstance(variance, Sides):
-        return np.asarray(variance, weight.dtype)
-    values = variance.product(cells.tile)
-    values *= weight
-    return np.clip(values, 0, MOST_LEVERAGE, out=values)

@@ -3,11 +3,12 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
 from mlnet._typing import Array
-from mlnet.inference.covariance import Contrasts, Covariance
-from mlnet.inference.normalize import linear_moves
+from mlnet.inference.covariance.blocks import Contrasts
+from mlnet.inference.covariance.sandwich import Sandwich
+from mlnet.predictor.normalize import linear_moves
 from mlnet.predictor.structure import Structure
 
 
@@ -36,29 +37,46 @@ def wald_radius(alpha: float, size: int, df: float) -> float:
 
 
 def joint_test(
-    contrasts: Contrasts, values: Array, structure: Structure, covariance: Covariance
+    contrasts: Contrasts, values: Array, structure: Structure, covariance: Sandwich
 ) -> Wald:
     """Test that the contrasts all equal the values."""
-    turned = _depends_on_axes(
+    contrasts, values = _orthonormal(contrasts, values, covariance.influence.conditioning.basis)
+    rotation_error = _depends_on_axes(
         contrasts, values, structure, covariance.influence.surface.source.symmetric
     )
-    matrix = covariance.of_contrasts(contrasts, turned)
+    matrix = covariance.of_contrasts(contrasts, rotation_error)
     spread = np.sqrt(np.diag(matrix))
     scale = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
     sizes, axes = np.linalg.eigh(matrix * np.outer(scale, scale))
     kept = sizes > 1e-10 * sizes.max()
     excess = (contrasts.of(structure) - values) * scale @ axes[:, kept]
-    df = covariance.joint_df(contrasts, turned, matrix) if covariance.grouping.corrected else np.inf
-    return Wald(float(np.sum(excess**2 / sizes[kept])), int(kept.sum()), df)
+    df = covariance.joint_df(contrasts, rotation_error, matrix) if covariance.grouping.corrected else np.inf
+    return Wald(float(np.sum(excess**2 / sizes[kept])), int(min(kept.sum(), covariance.max_df)), df)
 
 
 def separate_tests(
-    contrasts: Contrasts, structure: Structure, covariance: Covariance
+    contrasts: Contrasts, structure: Structure, covariance: Sandwich
 ) -> tuple[Array, Array, Array | None]:
     """Each contrast's estimate, its standard error and any degrees of freedom."""
     matrix = covariance.of_contrasts(contrasts)
     df = covariance.separate_df(contrasts, True, matrix) if covariance.grouping.corrected else None
     return contrasts.of(structure), np.sqrt(np.diag(matrix)), df
+
+
+def _orthonormal(contrasts: Contrasts, values: Array, basis: Array) -> tuple[Contrasts, Array]:
+    """The same hypothesis, with the rows on coefficients orthonormal in the conditioned ones.
+
+    The user's coefficients can be so highly correlated that their covariance matrix is singular to
+    rounding, as for a polynomial in raw years.
+    """
+    rows = np.flatnonzero(contrasts.coef.any(axis=1))
+    if len(rows) < 2:
+        return contrasts, values
+    dense = np.hstack([contrasts.coef[rows] @ basis, contrasts.weights[rows].toarray()])
+    mix = sparse.eye_array(len(values), format="lil")
+    mix[np.ix_(rows, rows)] = np.linalg.inv(np.linalg.qr(dense.T, "r")).T
+    mixed = Contrasts(mix @ contrasts.coef, contrasts.layers, (mix @ contrasts.weights).tocsr())
+    return mixed, mix @ values
 
 
 def _depends_on_axes(

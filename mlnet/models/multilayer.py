@@ -30,10 +30,10 @@ from mlnet.data.network import Network, build_network
 from mlnet.engine.sweep import narrowed, serial_blas
 from mlnet.errors import Refusal
 from mlnet.estimators.covariates import CovariateError
-from mlnet.estimators.form import Form
+from mlnet.design.shape import ModelShape
 from mlnet.estimators.rank import Choice, Field, choose_ranks
 from mlnet.estimators.search import Settings
-from mlnet.estimators.separation import Sample, usable_sample
+from mlnet.design.sample import Sample, usable_sample
 from mlnet.families import Family
 from mlnet.inference.pair_block import Grouping
 from mlnet.models import options
@@ -130,7 +130,7 @@ class MultilayerLSM:
         if is_auto(degree_rank, "degree_rank") or (self._mode3 and degree_rank is None):
             self.unknown.append("degree_rank")
             degree_rank = None
-        form = Form(
+        form = ModelShape(
             options.rank_pair(rank, "rank"),
             None if degree_rank is None else options.rank_pair(degree_rank, "degree_rank"),
             flag(common_connection, "common_connection"),
@@ -158,7 +158,7 @@ class MultilayerLSM:
 
     @classmethod
     def from_network(
-        cls, network: Network, form: Form, layer_rank: int | None, origin: Origin | None
+        cls, network: Network, form: ModelShape, layer_rank: int | None, origin: Origin | None
     ) -> Self:
         """The model of data that have been checked before, with all its ranks known."""
         model = cls.__new__(cls)
@@ -167,7 +167,7 @@ class MultilayerLSM:
         model.terms = single_terms(model.exog)
         return model
 
-    def _adopt(self, network: Network, form: Form) -> None:
+    def _adopt(self, network: Network, form: ModelShape) -> None:
         source, self.network, self.form = network.source, network, form
         self.likelihood, self.family = network.likelihood, network.likelihood.family
         self.endog, self.exog, self.layers = source.y, network.exog, network.layers
@@ -396,7 +396,7 @@ class MultilayerLSM:
 
     def _fit_form(
         self,
-        form: Form,
+        form: ModelShape,
         sample: Sample,
         method: str | None,
         settings: Settings,
@@ -422,7 +422,7 @@ class MultilayerLSM:
         return results
 
     def _check_sample(self, sample: Sample) -> None:
-        n_nodes = [int(live.sum()) for live in sample.nodes]
+        n_nodes = [int(active.sum()) for active in sample.nodes]
         options.check_ranks(self.form, sample.layers.sum(), n_nodes, not self.directed)
         n_params = self.form.count_parameters(sample)
         if n_params >= sample.nobs:

@@ -11,12 +11,12 @@ from mlnet.engine.source import Source
 from mlnet.engine.sweep import available_cores
 from mlnet.errors import Refusal
 from mlnet.estimators import plan
-from mlnet.estimators.form import Form, Ranks
+from mlnet.design.shape import ModelShape, Ranks
 from mlnet.estimators.fusion import fit_fusion
 from mlnet.estimators.joint import fit_joint
 from mlnet.estimators.mode3 import fit_mode3
 from mlnet.estimators.published import fit_published
-from mlnet.estimators.separation import Sample
+from mlnet.design.sample import Sample
 from mlnet.families import Likelihood
 from mlnet.inference.estimate import Plan
 from mlnet.inference.pair_block import CovType, Grouping
@@ -30,7 +30,7 @@ ESTIMATORS = {
 #: From this many cells on, sweeps run in single precision for as long as that is enough.
 LARGE = 1_000_000
 #: A bias of this many standard errors takes a 95% interval to 92%.
-MOST_BIAS_LEFT = 0.5
+MAX_BIAS_LEFT = 0.5
 
 
 def rank_pair(value: Any, argument: str, least: int = 0) -> Ranks:
@@ -41,7 +41,7 @@ def rank_pair(value: Any, argument: str, least: int = 0) -> Ranks:
     return whole_number(pair[0], argument, least), whole_number(pair[1], argument, least)
 
 
-def check_ranks(form: Form, n_layers: int, n_nodes: Sequence[int], symmetric: bool) -> None:
+def check_ranks(form: ModelShape, n_layers: int, n_nodes: Sequence[int], symmetric: bool) -> None:
     """Refuse ranks that no data with this many layers and nodes could identify."""
     rank, degree_rank = form.rank, form.degree_rank
     for argument, pair in (("rank", rank), ("degree_rank", degree_rank)):
@@ -77,7 +77,7 @@ def check_layer_rank(layer_rank: int, n_entries: int, n_layers: int) -> None:
         )
 
 
-def check_structure(form: Form, unknown: Collection[str], source: Source) -> None:
+def check_structure(form: ModelShape, unknown: Collection[str], source: Source) -> None:
     """Refuse a model that no estimator fits. The ``unknown`` ranks are still to be chosen."""
     restricted = form.degree_rank is not None or "degree_rank" in unknown
     way_out = "MultilayerLSM with degree_rank=None" if form.mode3 else "degree_rank=None"
@@ -96,7 +96,7 @@ def check_structure(form: Form, unknown: Collection[str], source: Source) -> Non
         )
 
 
-def forms_to_try(chosen: Form, unknown: Collection[str], method: str | None) -> list[Form]:
+def forms_to_try(chosen: ModelShape, unknown: Collection[str], method: str | None) -> list[ModelShape]:
     """The chosen ranks, then free degree effects if those may stand in where fusion refuses."""
     free = chosen._replace(degree_rank=None)
     if chosen.mode3 or chosen == free:
@@ -106,7 +106,7 @@ def forms_to_try(chosen: Form, unknown: Collection[str], method: str | None) -> 
     return [chosen, free] if "degree_rank" in unknown and method is None else [chosen]
 
 
-def choose_method(method: str | None, form: Form, likelihood: Likelihood) -> str:
+def choose_method(method: str | None, form: ModelShape, likelihood: Likelihood) -> str:
     """The estimator that goes with the class and the degree effects."""
     one_of(method, (None, *ESTIMATORS), "method")
     if form.mode3 != (method == "mode3") and method is not None:
@@ -159,7 +159,7 @@ def check_enough_layers(bias_in_errors: Array, sample: Sample, likelihood: Likel
     if not sample.source.pair_effects or likelihood.linear or likelihood.log_link:
         return
     n_layers = sample.pair_counts[sample.pair_counts > 0].mean()
-    if (left := np.nanmax(np.abs(bias_in_errors), initial=0) / n_layers) > MOST_BIAS_LEFT:
+    if (left := np.nanmax(np.abs(bias_in_errors), initial=0) / n_layers) > MAX_BIAS_LEFT:
         raise Refusal(
             f"with {n_layers:.0f} layers for each pair, pair effects bias the estimates under this "
             f"link so much that about {left:.1f} standard errors would be left after the "
@@ -173,7 +173,7 @@ def check_covariance_holds(record: Plan, use_correction: bool) -> None:
         raise Refusal(
             "a few heavy pairs that persist across layers carry this fit, and only the joint "
             "likelihood's exact covariance gives valid intervals then; it needs degree_rank=None "
-            f"and at most {plan.MOST_BYTES / 1e9:g} GB, which grows as T n^2. Keep fewer nodes or "
+            f"and at most {plan.MAX_BYTES / 1e9:g} GB, which grows as T n^2. Keep fewer nodes or "
             "layers, or pass cov_kwds={'use_correction': False} for the plain sandwich, which "
             "undercovers"
         )

@@ -14,7 +14,7 @@ from mlnet.predictor.blocks import apply
 from mlnet.predictor.factors import Factors, gram, on_cells
 from mlnet.predictor.unfolding import UnfoldingBlocks
 
-LEAST_DAMPING = 1 / 64
+MIN_DAMPING = 1 / 64
 DAMPING_STEP = 4.0
 
 
@@ -23,15 +23,16 @@ def solve(
     target: Array,
     *,
     damping: float = 0.0,
-    relative: float,
+    relative: float = 0.0,
     absolute: float = 0.0,
     expected: bool = False,
+    truncated: bool = False,
 ) -> tuple[Array, float]:
     """Solve with the Hessian, less the share ``damping`` of the residuals' part of it.
 
     A damping of one leaves the Gauss-Newton part. It is raised until the matrix is definite, and
     returned with the solution. The tolerances are for the squared residual. ``expected`` keeps
-    each cell's information at its mean.
+    each cell's information at its mean. A ``truncated`` solve may stop short without a warning.
     """
     blocks = point.blocks
     enough = max(absolute, relative * float(target @ blocks.solve(target)))
@@ -42,27 +43,27 @@ def solve(
         if isinstance(blocks, UnfoldingBlocks) and (
             damping == 1 or point.problem.likelihood.canonical
         ):
-            value, definite = _solve_profiled(point, blocks, target, 1 - damping, enough)
+            value, definite = _solve_profiled(point, blocks, target, 1 - damping, enough, truncated)
         else:
             multiply = partial(product, point, share=1 - damping, expected=expected)
-            value, definite = conjugate_gradients(multiply, blocks.solve, target, enough)
+            value, definite = conjugate_gradients(multiply, blocks.solve, target, enough, truncated)
         if definite or damping == 1:
             return value, damping
         damping = more_damping(damping)
 
 
 def more_damping(damping: float) -> float:
-    return min(max(DAMPING_STEP * damping, LEAST_DAMPING), 1.0)
+    return min(max(DAMPING_STEP * damping, MIN_DAMPING), 1.0)
 
 
 def less_damping(damping: float) -> float:
-    return damping / DAMPING_STEP if damping > LEAST_DAMPING else 0.0
+    return damping / DAMPING_STEP if damping > MIN_DAMPING else 0.0
 
 
 def product(point: Point, direction: Array, share: float, expected: bool = False) -> Array:
     """The Hessian times a direction; ``share`` is how much of the residuals' part counts."""
     source, predictor, ridge = point.problem.source, point.problem.predictor, point.problem.ridges
-    at, step = point.factors, predictor.push(point.params, direction)
+    at, step = point.factors, predictor.jvp(point.params, direction)
     tangent = at.tangent(step).astype(source.dtype)
 
     def kernel(cells: Cells) -> Terms:
@@ -82,7 +83,7 @@ def product(point: Point, direction: Array, share: float, expected: bool = False
         for own, other in ((0, 1), (1, 0)):
             across = _ridge_across(sides[own], sides[other], steps[other], share)
             image[own][:] += ridge * (gram(sides[other]) @ steps[own] + across)
-    result = predictor.pull(point.params, image) + predictor.stiffness(direction)
+    result = predictor.vjp(point.params, image) + predictor.own_penalty_hessian(direction)
     if share:
         result -= share * predictor.curvature(direction, point.factor_score)
     return result
@@ -125,7 +126,7 @@ def _across(point: Point, side: int, step: Array, share: float) -> Array:
 
 
 def _solve_profiled(
-    point: Point, blocks: UnfoldingBlocks, target: Array, share: float, enough: float
+    point: Point, blocks: UnfoldingBlocks, target: Array, share: float, enough: float, truncated: bool
 ) -> Solution:
     """Eliminate an unfolding's scores, whose blocks are known; that halves the iterations."""
     predictor = blocks.predictor
@@ -150,6 +151,7 @@ def _solve_profiled(
         lambda flat: blocks.loadings.solve(flat.reshape(loading_target.shape)).ravel(),
         loading_target.ravel() - to_loadings(scores),
         enough,
+        truncated,
         follow,
     )
     return Solution(predictor.join([loadings, scores]), definite)

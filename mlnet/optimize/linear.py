@@ -1,15 +1,17 @@
 """Preconditioned conjugate gradients, for one system or a batch of them."""
 
+import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from mlnet._typing import Array
 from mlnet.predictor.blocks import reciprocal
 
 Operator = Callable[[Array], Array]
-MOST_ITERATIONS = 500
+MAX_ITERATIONS = 500
 
 
 class Solution(NamedTuple):
@@ -24,17 +26,19 @@ def conjugate_gradients(
     precondition: Operator,
     target: Array,
     enough: Array | float,
+    truncated: bool = False,
     on_step: Callable[[Array], None] = lambda length: None,
 ) -> Solution:
     """Solve ``product(x) = target`` along the last axis; leading axes hold separate systems.
 
-    ``enough`` bounds the squared residual in the preconditioner's norm. ``on_step`` is told how
-    far the iterate moves along the direction that was multiplied last.
+    ``enough`` bounds the squared residual in the preconditioner's norm. Reaching the limit on
+    iterations first is a warning, unless the caller can use a ``truncated`` solution, as a Newton
+    step can. ``on_step`` is told how far the iterate moves along the direction multiplied last.
     """
     solution, residual = np.zeros_like(target), target.copy()
     direction = precondition(residual)
     size = np.asarray(np.vecdot(residual, direction))
-    for _ in range(MOST_ITERATIONS):
+    for _ in range(MAX_ITERATIONS):
         unsolved = size > enough
         if not unsolved.any():
             break
@@ -49,4 +53,12 @@ def conjugate_gradients(
         conditioned = precondition(residual)
         size, previous = np.asarray(np.vecdot(residual, conditioned)), size
         direction = conditioned + (unsolved * size * reciprocal(previous))[..., None] * direction
+    if not truncated and np.any(size > enough):
+        warnings.warn(
+            f"conjugate gradients did not converge in {MAX_ITERATIONS} iterations, so the bias "
+            "correction and the standard errors may be inaccurate. The information matrix is "
+            "nearly singular: lower the rank or raise the penalty",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
     return Solution(solution, definite=True)

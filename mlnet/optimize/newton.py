@@ -13,7 +13,7 @@ from mlnet.optimize.point import Point, Problem
 
 #: No parameter moves its cells further than this in one step, under a nonlinear link.
 LONGEST_MOVE = 3.0
-MOST_HALVINGS = 30
+MAX_HALVINGS = 30
 #: The step that is left to the caller must promise to end this many times within the tolerance.
 SAFETY = 50
 #: Covariances are taken before it, where this many parameters together are within the tolerance.
@@ -41,7 +41,7 @@ class Stopping:
     polished: bool = False
 
 
-class Maximum(NamedTuple):
+class NewtonResult(NamedTuple):
     """Where the iteration ended."""
 
     point: Point
@@ -49,7 +49,7 @@ class Maximum(NamedTuple):
     converged: bool
 
 
-def maximize(problem: Problem, start: Array, stopping: Stopping, bound: float = np.inf) -> Maximum:
+def maximize(problem: Problem, start: Array, stopping: Stopping, bound: float = np.inf) -> NewtonResult:
     """Maximise the penalised likelihood, giving up once the interaction exceeds ``bound``."""
     point = _first_point(problem, problem.predictor.retract(start))
     damping, amplification, iteration = 1.0, 1.0, 0
@@ -65,9 +65,9 @@ def maximize(problem: Problem, start: Array, stopping: Stopping, bound: float = 
         # The decrement over this cheap norm of the score changes little between steps.
         norm = float(point.score @ point.blocks.solve(point.score))
         if norm * amplification <= enough:
-            return Maximum(point, iteration, converged=True)
+            return NewtonResult(point, iteration, converged=True)
         if iteration == stopping.maxiter:
-            return Maximum(point, iteration, converged=False)
+            return NewtonResult(point, iteration, converged=False)
 
         # Solving more closely than the last step's gain is wasted, unless that may finish the job.
         gain = min(norm / previous, 0.7) if previous else 0.1
@@ -77,24 +77,25 @@ def maximize(problem: Problem, start: Array, stopping: Stopping, bound: float = 
             regular
             and norm * amplification * max(SAFETY * gain**2, NEARBY / point.params.size) <= enough
         ):
-            return Maximum(point, iteration, converged=True)
+            return NewtonResult(point, iteration, converged=True)
         step, used = solve(
             point,
             point.score,
             damping=damping,
             relative=1e-5 if finishing else 0.3 * gain,
             absolute=0.3 * enough / amplification,
+            truncated=True,
         )
         amplification, previous = max(1.0, float(step @ point.score) / norm), norm
         point.release()
         found = _line_search(point, _shorten(point, step))
         if found is None:
-            return Maximum(point, iteration, converged=False)
+            return NewtonResult(point, iteration, converged=False)
         point, length = found
         iteration += 1
         stopping.on_step()
         if np.isfinite(bound) and has_escaped(point, bound):
-            return Maximum(point, iteration, converged=False)
+            return NewtonResult(point, iteration, converged=False)
         if length < 1:
             damping = more_damping(used)
         elif used == damping:
@@ -107,7 +108,7 @@ def maximize(problem: Problem, start: Array, stopping: Stopping, bound: float = 
 def _first_point(problem: Problem, params: Array) -> Point:
     """Move a start that has left the domain of the link towards each layer's mean."""
     interior = problem.likelihood.interior
-    for _ in range(MOST_HALVINGS):
+    for _ in range(MAX_HALVINGS):
         if (point := Point(problem, params)).finite:
             return point
         if interior is None:
@@ -128,10 +129,10 @@ def has_escaped(point: Point, bound: float) -> bool:
 def _eta_size(point: Point) -> float:
     """The typical size of the terms that are added up to make the linear predictor."""
     source, factors = point.problem.source, point.factors
-    coef, pairs = np.split(factors.coef, [len(source.covariates)])
+    coef, absorbed = np.split(factors.coef, [len(source.covariates)])
     terms = np.mean(factors.left**2, axis=(0, 2)) @ np.mean(factors.right**2, axis=(0, 2))
     terms += np.mean(factors.row**2) + np.mean(factors.column**2)
-    terms += np.sum((coef * source.covariate_sizes) ** 2) + np.sum(pairs**2) / max(len(pairs), 1)
+    terms += np.sum((coef * source.covariate_sizes) ** 2) + np.sum(absorbed**2) / max(len(absorbed), 1)
     terms += source.offset_size**2
     likelihood = point.problem.likelihood
     return float(np.sqrt(terms + (not likelihood.linear) * np.min(likelihood.unit) ** 2))
@@ -148,7 +149,7 @@ def _shorten(point: Point, step: Array) -> Array:
     problem = point.problem
     if problem.likelihood.linear:
         return step
-    moves = np.abs(step) * problem.predictor.reach(
+    moves = np.abs(step) * problem.predictor.step_scales(
         point.params, problem.source.covariate_sizes, problem.units
     )
     if moves.max() <= LONGEST_MOVE:
@@ -160,7 +161,7 @@ def _shorten(point: Point, step: Array) -> Array:
 
 def _line_search(point: Point, step: Array) -> tuple[Point, float] | None:
     problem = point.problem
-    for halvings in range(MOST_HALVINGS):
+    for halvings in range(MAX_HALVINGS):
         length = 0.5**halvings
         trial = Point(problem, problem.predictor.retract(point.params + length * step))
         if trial.finite and _improves(point, trial, length * step):

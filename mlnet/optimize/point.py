@@ -1,5 +1,6 @@
 """The penalised likelihood and its derivatives at one value of the parameters."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from mlnet._typing import Array
 from mlnet.engine.margins import Terms, margins, margins_of_ones, unit_probe
 from mlnet.engine.source import Cells, Source
-from mlnet.engine.sweep import Sides, sweep
+from mlnet.engine.sweep import Sides, layer_sums, sweep
 from mlnet.families import Likelihood
 from mlnet.predictor.base import BlockInverse, Information, Predictor
 from mlnet.predictor.blocks import squares, unpack
@@ -17,25 +18,25 @@ from mlnet.predictor.factors import Factors, gram, on_cells
 
 #: A point keeps the scores and weights of its cells only while they take less than this.
 CACHE_BYTES = 2**27
-MOST_BANDS_KEPT = 16
+MAX_BANDS_KEPT = 16
 
 
 @dataclass(frozen=True, eq=False)
-class Surface:
+class FittedPredictor:
     """A fitted linear predictor, ready to be read on any tile."""
 
     source: Source
     likelihood: Likelihood
-    thin: Sides
+    low_rank: Sides
     coef: Array
 
     @classmethod
-    def at(cls, source: Source, likelihood: Likelihood, factors: Factors) -> "Surface":
-        return cls(source, likelihood, factors.thin.astype(source.dtype), factors.coef)
+    def at(cls, source: Source, likelihood: Likelihood, factors: Factors) -> "FittedPredictor":
+        return cls(source, likelihood, factors.low_rank.astype(source.dtype), factors.coef)
 
     def eta(self, cells: Cells) -> Array:
         """The linear predictor, zero in the cells that do not count."""
-        eta = on_cells(self.thin, self.coef, cells)
+        eta = on_cells(self.low_rank, self.coef, cells)
         if (offset := cells.offset) is not None:
             eta += offset
         return cells.blank(eta)
@@ -57,9 +58,9 @@ class Surface:
             weight *= trials
         return self._finite(score, cells), self._finite(weight, cells)
 
-    def bend(self, cells: Cells) -> Any:
-        """`Likelihood.bend` on a tile."""
-        return self._finite(self.on(cells).bend(self.eta(cells)), cells)
+    def mean_curvature(self, cells: Cells) -> Any:
+        """`Likelihood.mean_curvature` on a tile."""
+        return self._finite(self.on(cells).mean_curvature(self.eta(cells)), cells)
 
     def score_slope(self, cells: Cells) -> Any:
         """`Likelihood.score_slope` on a tile."""
@@ -87,9 +88,15 @@ class Surface:
         )
         return sum(part for _, part in parts)
 
-    def select(self, layers: Array) -> "Surface":
+    def scaled_deviance(self) -> float:
+        """The deviance with each layer's part divided by its working scale."""
+        (by_layer,) = layer_sums(self.source, lambda cells: [self.terms("deviance", cells)])
+        total = np.sum(by_layer / np.ravel(self.likelihood.working_scale))
+        return float(total) / self.source.cells_per_observation
+
+    def select(self, layers: Array) -> "FittedPredictor":
         source, likelihood = self.source.select(layers), self.likelihood.select(layers)
-        return Surface(source, likelihood, self.thin.select(layers), self.coef)
+        return FittedPredictor(source, likelihood, self.low_rank.select(layers), self.coef)
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,7 +142,7 @@ class Point:
         source, predictor = problem.source, problem.predictor
         self.problem, self.params = problem, params
         self.factors = factors = predictor.factors(params)
-        self.surface = Surface.at(source, problem.likelihood, factors)
+        self.surface = FittedPredictor.at(source, problem.likelihood, factors)
         self.regressors = regressors = factors.regressors.astype(source.dtype)
         self._cache: dict[object, tuple[Array, Array]] = {}
         self._caching = 2 * source.y.size * np.dtype(source.dtype).itemsize <= CACHE_BYTES
@@ -152,7 +159,7 @@ class Point:
         if self._even is not None:
             self._weights = margins_of_ones(source, squared)
         edges = np.cumsum([1, n_linear, n_coef**2])
-        squared_scores, coef_score, coef_information, self._pair_weights = np.split(sums, edges)
+        squared_scores, coef_score, coef_information, self._absorbed_weights = np.split(sums, edges)
         self._coef_information = coef_information.reshape(n_coef, n_coef)
         self.finite = bool(np.isfinite(sums).all() and np.isfinite(self._weights.rows).all())
         if self.finite:
@@ -160,7 +167,7 @@ class Point:
             self.squared_scores = float(squared_scores[0])
             self.dispersion = min(self.squared_scores / self.total_weight, problem.dispersion)
             self.factor_score = self._plus_ridge_score(Factors.from_margins(scores, coef_score))
-            self.score = predictor.pull(params, self.factor_score) - predictor.restraint(params)[1]
+            self.score = predictor.vjp(params, self.factor_score) - predictor.own_penalty(params)[1]
 
     def __getstate__(self) -> dict[str, Any]:
         """A kernel that is sent to a cluster reads the cells through the surface, and no more."""
@@ -180,8 +187,7 @@ class Point:
         weighted = [weight * x for x in covariates]
         products = [np.vdot(first, second) for first in weighted for second in covariates]
         sums: list[Any] = [[np.vdot(score, score)], cells.against_covariates(score), products]
-        if cells.source.pair_effects:
-            sums.append(cells.against_covariates(weight)[len(covariates) :])
+        sums.append(cells.source.absorbed.sums(weight, cells.tile))
         return [score, weight, *weighted], np.concatenate(sums)
 
     @cached_property
@@ -190,7 +196,7 @@ class Point:
         problem = self.problem
         energy = np.sum(problem.ridges * gram(self.factors.left) * gram(self.factors.right))
         return self.surface.total("loss") + float(
-            energy / 2 + problem.predictor.restraint(self.params)[0]
+            energy / 2 + problem.predictor.own_penalty(self.params)[0]
         )
 
     def residuals(self, cells: Cells) -> tuple[Array, Array]:
@@ -203,7 +209,7 @@ class Point:
             return self.surface.residuals(cells)
         if (weight := self._even.get(band := (cells.tile.corner[1], *cells.tile.shape))) is None:
             weight = cells.weights()
-            if len(self._even) < MOST_BANDS_KEPT:
+            if len(self._even) < MAX_BANDS_KEPT:
                 self._even[band] = weight
         score = self.surface.eta(cells)
         return np.subtract(cells.y, score, out=score), weight
@@ -251,22 +257,32 @@ class Point:
         coef_rows = np.array([sums.rows[:, 0] for sums in self._coef_rows])
         shape = (len(coef_rows), *self.factors.row.shape)
         return Information(
-            rows, columns, self._coef_information, coef_rows.reshape(shape), self._pair_weights
+            rows, columns, self._coef_information, coef_rows.reshape(shape), self._absorbed_weights
         )
 
     @cached_property
     def blocks(self) -> BlockInverse:
         return self.problem.predictor.block_inverse(self.params, self.information)
 
-    def pull(self, sums: Sides, coef: Array) -> Array:
+    def vjp(self, sums: Sides, coef: Array) -> Array:
         """The score in the parameters, from a cell matrix's margins against `regressors`."""
-        return self.problem.predictor.pull(self.params, Factors.from_margins(sums, coef))
+        return self.problem.predictor.vjp(self.params, Factors.from_margins(sums, coef))
+
+    def parameter_score(self, scores: Callable[[Cells], Array]) -> Array:
+        """``J' r``: the score in the parameters that other scores ``r`` of the cells would give."""
+
+        def kernel(cells: Cells) -> Terms:
+            values = scores(cells)
+            return [values], cells.against_covariates(values)
+
+        (sums,), coef = margins(self.problem.source, kernel, [self.regressors])
+        return self.vjp(sums, coef)
 
     @property
     def ridge_score(self) -> Array:
         """The ridge's part of `score`."""
         nothing = Factors(*map(np.zeros_like, self.factor_score))
-        return self.problem.predictor.pull(self.params, self._plus_ridge_score(nothing))
+        return self.problem.predictor.vjp(self.params, self._plus_ridge_score(nothing))
 
     def _plus_ridge_score(self, score: Factors) -> Factors:
         if not self.problem.ridge:

@@ -21,15 +21,15 @@ class Information(NamedTuple):
     coef : (p, p)
     coef_rows : (p, T, n)
         Between the coefficients and the row effects.
-    pairs : (n1 n2,) or empty
-        About each pair effect.
+    absorbed : (size,)
+        About each absorbed effect.
     """
 
     rows: Array
     columns: Array
     coef: Array
     coef_rows: Array
-    pairs: Array
+    absorbed: Array
 
 
 class BlockInverse(Protocol):
@@ -65,15 +65,15 @@ class Predictor(ABC):
         """The map itself."""
 
     @abstractmethod
-    def push(self, params: Array, direction: Array) -> Factors:
+    def jvp(self, params: Array, direction: Array) -> Factors:
         """The Jacobian times a direction."""
 
     @abstractmethod
-    def pull(self, params: Array, score: Factors) -> Array:
+    def vjp(self, params: Array, score: Factors) -> Array:
         """The transposed Jacobian times a score."""
 
     def curvature(self, direction: Array, score: Factors) -> Array | float:
-        """The derivative of `pull` along a direction; zero for a linear map."""
+        """The derivative of `vjp` along a direction; zero for a linear map."""
         return 0.0
 
     @abstractmethod
@@ -85,7 +85,7 @@ class Predictor(ABC):
         """The same predictor with centred, orthonormal positions."""
 
     @abstractmethod
-    def reach(self, params: Array, covariate_sizes: Array, unit: Array) -> Array:
+    def step_scales(self, params: Array, covariate_sizes: Array, unit: Array) -> Array:
         """About how far each parameter moves its cells, in the ``(T or 1, 1, 1)`` unit of eta."""
 
     def flattened(self, params: Array, levels: Array) -> Array:
@@ -100,10 +100,10 @@ class Predictor(ABC):
         """The predictor with any restraint of its own that goes with a penalty of this size."""
         return self
 
-    def restraint(self, params: Array) -> tuple[float, Array | float]:
+    def own_penalty(self, params: Array) -> tuple[float, Array | float]:
         """What that adds to the loss, and to its gradient."""
         return 0.0, 0.0
 
-    def stiffness(self, direction: Array) -> Array | float:
+    def own_penalty_hessian(self, direction: Array) -> Array | float:
         """About what it adds to the Hessian, times a direction."""
         return 0.0

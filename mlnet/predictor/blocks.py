@@ -14,7 +14,7 @@ from mlnet._typing import Array
 #: A pivot this small a share of its diagonal entry marks a direction without information.
 SINGULAR = 1e-10
 #: A direction whose information is all noise keeps this share of it, so as to stay finite.
-LEAST_CURVATURE = 0.05
+MIN_CURVATURE = 0.05
 #: This many numbers stay in cache through all the pivots of an inversion.
 CACHED_VALUES = 50_000
 
@@ -99,7 +99,7 @@ def noise_inflation(inverse: Array, noise: Array) -> Array:
     """``(I - inverse noise)^-1``: takes an inverse information to that without the noise in it."""
     root = matrix_function(inverse, lambda values: np.sqrt(values.clip(0)))
     growth = matrix_function(
-        root @ noise @ root, lambda shares: 1 / (1 - shares).clip(LEAST_CURVATURE) - 1
+        root @ noise @ root, lambda shares: 1 / (1 - shares).clip(MIN_CURVATURE) - 1
     )
     return np.eye(noise.shape[-1]) + root @ growth @ invert_stack(root)
 
@@ -110,23 +110,23 @@ def matrix_power(matrix: Array, power: float) -> Array:
     return matrix_function(matrix, lambda values: np.maximum(values, floor) ** power)
 
 
-class Gauge(NamedTuple):
+class Invariances(NamedTuple):
     """The changes of one side's ``k`` position rows that other parameters can undo.
 
     Attributes
     ----------
     basis : (b, n)
-    idle : (k, b) bool
+    redundant : (k, b) bool
         Which rows of the basis may be added to each row of the positions.
     """
 
     basis: Array
-    idle: Array
+    redundant: Array
 
     @classmethod
-    def affine(cls, positions: Array, live: Array, centred: bool = True) -> "Gauge":
+    def affine(cls, positions: Array, active: Array, centred: bool = True) -> "Invariances":
         """Any linear map of the positions and, if they are ``centred``, any shift."""
-        basis = stack(positions, centred * live[None].astype(float))
+        basis = stack(positions, centred * active[None].astype(float))
         return cls(
             basis, np.outer(np.ones(len(positions), bool), [True] * len(positions) + [centred])
         )
@@ -141,14 +141,14 @@ class PositionBlocks:
     Parameters
     ----------
     information : (k, k, n)
-    gauge
+    invariance
         Those maps.
     """
 
-    def __init__(self, information: Array, gauge: Gauge) -> None:
+    def __init__(self, information: Array, invariance: Invariances) -> None:
         self.information, self.inverse = information, invert(information)
-        self._basis = basis = gauge.basis
-        free = gauge.idle.ravel()
+        self._basis = basis = invariance.basis
+        free = invariance.redundant.ravel()
         affine = np.tensordot(information, basis[:, None] * basis, axes=(2, 2))
         affine = affine.transpose(0, 2, 1, 3).reshape(1, len(free), len(free))
         self._affine = invert_stack(affine * np.outer(free, free))[0]

@@ -12,15 +12,15 @@ from mlnet.predictor.factors import Factors
 from mlnet.predictor.structure import Structure
 
 
-def layer_means(effects: Array, live: Array) -> Array:
-    """``(T, 1)``: the mean effect of the live nodes in each layer."""
-    total = np.sum(effects * live, axis=1, keepdims=True)
-    return total * reciprocal(live.sum(axis=1, keepdims=True))
+def layer_means(effects: Array, active: Array) -> Array:
+    """``(T, 1)``: the mean effect of the active nodes in each layer."""
+    total = np.sum(effects * active, axis=1, keepdims=True)
+    return total * reciprocal(active.sum(axis=1, keepdims=True))
 
 
-def share_levels(structure: Structure, live: Sides) -> Structure:
+def share_levels(structure: Structure, active: Sides) -> Structure:
     """Give the sender and the receiver effects of each layer the same mean."""
-    sender, receiver = map(layer_means, structure.effects, live)
+    sender, receiver = map(layer_means, structure.effects, active)
     shift = (sender - receiver) / 2
     return structure._replace(
         sender_effects=structure.sender_effects - shift,
@@ -28,24 +28,24 @@ def share_levels(structure: Structure, live: Sides) -> Structure:
     )
 
 
-def effect_factors(effects: Array, live: Array, rank: int) -> tuple[Array, Array, Array]:
+def effect_factors(effects: Array, active: Array, rank: int) -> tuple[Array, Array, Array]:
     """Approximate ``(T, n)`` effects by ``level + scores @ loadings``; return all three.
 
-    The loadings, ``(rank, n)``, are centred and orthonormal over the live nodes, with positive
-    third moments. ``live`` broadcasts to the effects.
+    The loadings, ``(rank, n)``, are centred and orthonormal over the active nodes, with positive
+    third moments. ``active`` broadcasts to the effects.
     """
-    live = np.broadcast_to(live, effects.shape)
-    level = layer_means(effects, live)
-    left, values, right = np.linalg.svd((effects - level) * live, full_matrices=False)
-    scale = np.copysign(np.sqrt(live.any(axis=0).sum()), np.sum(right[:rank] ** 3, axis=1))
+    active = np.broadcast_to(active, effects.shape)
+    level = layer_means(effects, active)
+    left, values, right = np.linalg.svd((effects - level) * active, full_matrices=False)
+    scale = np.copysign(np.sqrt(active.any(axis=0).sum()), np.sum(right[:rank] ** 3, axis=1))
     return level, left[:, :rank] * values[:rank] / scale, right[:rank] * scale[:, None]
 
 
-def low_rank_effects(structure: Structure, live: Sides, rank: tuple[int, int]) -> Structure:
+def low_rank_effects(structure: Structure, active: Sides, rank: tuple[int, int]) -> Structure:
     """Keep only the level and the leading factors of each side's effects."""
     sender, receiver = (
         level + scores @ loadings
-        for level, scores, loadings in map(effect_factors, structure.effects, live, rank)
+        for level, scores, loadings in map(effect_factors, structure.effects, active, rank)
     )
     return structure._replace(sender_effects=sender, receiver_effects=receiver)
 
@@ -61,11 +61,11 @@ class DegreeEffects(Predictor):
         row, column = self.split(params)
         return self._fixed._replace(row=row, column=column)
 
-    def push(self, params: Array, direction: Array) -> Factors:
+    def jvp(self, params: Array, direction: Array) -> Factors:
         row, column = self.split(direction)
         return Factors(*map(np.zeros_like, self._fixed))._replace(row=row, column=column)
 
-    def pull(self, params: Array, score: Factors) -> Array:
+    def vjp(self, params: Array, score: Factors) -> Array:
         return self.join([score.row, score.column])
 
     def block_inverse(self, params: Array, information: Information) -> BlockInverse:
@@ -74,7 +74,7 @@ class DegreeEffects(Predictor):
     def retract(self, params: Array) -> Array:
         return params
 
-    def reach(self, params: Array, covariate_sizes: Array, unit: Array) -> Array:
+    def step_scales(self, params: Array, covariate_sizes: Array, unit: Array) -> Array:
         return self.join([np.ones_like(side) / unit[:, 0] for side in self.split(params)])
 
 
@@ -89,11 +89,11 @@ class Levels(DegreeEffects):
         half = params[:, None] / 2
         return self._fixed._replace(row=self._fixed.row + half, column=self._fixed.column + half)
 
-    def push(self, params: Array, direction: Array) -> Factors:
+    def jvp(self, params: Array, direction: Array) -> Factors:
         nothing = Factors(*map(np.zeros_like, self._fixed))
         return nothing._replace(row=nothing.row + direction[:, None])
 
-    def pull(self, params: Array, score: Factors) -> Array:
+    def vjp(self, params: Array, score: Factors) -> Array:
         return score.row.sum(axis=1)
 
     def block_inverse(self, params: Array, information: Information) -> BlockInverse:

@@ -20,7 +20,7 @@ class Factors(NamedTuple):
     left, right : (T or 1, width, n)
     row, column : (T, n)
     coef : (p,)
-        Any pair effects follow the covariates' coefficients, row by row.
+        Any absorbed effects follow the covariates' coefficients.
     """
 
     left: Array
@@ -41,12 +41,12 @@ class Factors(NamedTuple):
         return Sides(with_ones(self.left), with_ones(self.right))
 
     @property
-    def thin(self) -> Sides:
+    def low_rank(self) -> Sides:
         """Two thin arrays whose product is the predictor without its covariates."""
         return with_effects(self.left, self.right, self.row, self.column)
 
     def tangent(self, direction: "Factors") -> Sides:
-        """Like `thin`, for the first-order change of the predictor along a direction."""
+        """Like `low_rank`, for the first-order change of the predictor along a direction."""
         left, right = stack(direction.left, self.left), stack(self.right, direction.right)
         return with_effects(left, right, direction.row, direction.column)
 
@@ -78,12 +78,12 @@ def long_gram(values: Array) -> Array:
     return (values[..., None, :, :] @ values[..., None])[..., 0]
 
 
-def on_cells(thin: Sides, coef: Array, cells: Cells) -> Array:
-    """Evaluate thin factors and covariates on a tile."""
-    values = thin.product(cells.tile)
+def on_cells(low_rank: Sides, coef: Array, cells: Cells) -> Array:
+    """Evaluate a low-rank product, the covariates and any absorbed effects on a tile."""
+    values = low_rank.product(cells.tile)
     count = len(cells.covariates)
     for weight, covariate in zip(coef[:count], cells.covariates, strict=True):
         values += float(weight) * covariate
-    if cells.source.pair_effects:
-        values += coef[count:].reshape(cells.source.shape[1:])[cells.tile[1:]].astype(values.dtype)
+    if absorbed := cells.source.absorbed:
+        values += cells.tile.cut(absorbed.on_cells(coef[count:])).astype(values.dtype)
     return values

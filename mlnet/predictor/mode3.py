@@ -10,11 +10,11 @@ import numpy as np
 from mlnet._typing import Array
 from mlnet.engine.sweep import Sides
 from mlnet.predictor.base import Information
-from mlnet.predictor.blocks import Gauge, invert_stack, stack
+from mlnet.predictor.blocks import Invariances, invert_stack, stack
 from mlnet.predictor.factors import Factors
 from mlnet.predictor.node_blocks import NodeBlocks, PositionedBlocks
 from mlnet.predictor.structure import Structure, effect_loadings, standardize
-from mlnet.predictor.tucker import Pattern, Tucker, pull_structure, push_structure
+from mlnet.predictor.tucker import Pattern, Tucker, structure_vjp, structure_jvp
 
 
 class Mode3(Tucker):
@@ -42,7 +42,7 @@ class Mode3(Tucker):
         if self.centred:
             self._used[-1] = self._used[:, -1] = True
         sender, receiver = (
-            np.empty((k, len(live))) for k, live in zip(self._used.shape, nodes, strict=True)
+            np.empty((k, len(active))) for k, active in zip(self._used.shape, nodes, strict=True)
         )
         empty = np.empty((n_layers, 0))
         like = Structure(
@@ -59,8 +59,8 @@ class Mode3(Tucker):
             structure.positions, structure.effects, self.nodes, self.degree_rank, strict=True
         )
         rows = [
-            stack(positions, effect_loadings(effects, positions, live, count), 1.0 * live[None])
-            for positions, effects, live, count in sides
+            stack(positions, effect_loadings(effects, positions, active, count), 1.0 * active[None])
+            for positions, effects, active, count in sides
         ]
         rows[1] = rows[0] if self.symmetric else rows[1]
         matrices = np.zeros((n_layers, len(rows[0]), len(rows[1])))
@@ -71,7 +71,7 @@ class Mode3(Tucker):
 
     def interaction(self, params: Array) -> Structure:
         at, (k1, k2) = self.structure(params), self.rank
-        row, column = (np.zeros((len(at.connection), len(live))) for live in self.nodes)
+        row, column = (np.zeros((len(at.connection), len(active))) for active in self.nodes)
         return Structure(
             at.sender[:k1], at.receiver[:k2], at.connection[:, :k1, :k2], row, column, at.coef
         )
@@ -89,17 +89,17 @@ class Mode3(Tucker):
         return [rows[: self.centred * len(rows)] for rows in self.structure(params).positions]
 
     def pattern(self, at: Structure) -> Pattern:
-        gauges = []
+        invariances = []
         for rows, k, movable in zip(at.positions, self.rank, self._movable, strict=True):
-            idle = np.ones((movable, len(rows)), dtype=bool)
-            idle[:k, k:movable] = False
-            gauges.append(Gauge(rows, idle))
-        return Pattern(np.flatnonzero(self._used), (gauges[0], gauges[1]))
+            redundant = np.ones((movable, len(rows)), dtype=bool)
+            redundant[:k, k:movable] = False
+            invariances.append(Invariances(rows, redundant))
+        return Pattern(np.flatnonzero(self._used), (invariances[0], invariances[1]))
 
     def _level_as_effect(self, params: Array) -> Structure:
         """With each layer's level moved to the sender effects, where no penalty reaches it."""
         at = self.structure(params)
-        row, column = (np.zeros((len(at.connection), len(live))) for live in self.nodes)
+        row, column = (np.zeros((len(at.connection), len(active))) for active in self.nodes)
         matrices = at.connection.copy()
         if self.centred:
             row += matrices[:, -1, -1:]
@@ -112,11 +112,11 @@ class Mode3(Tucker):
     def factors(self, params: Array) -> Factors:
         return self._level_as_effect(params).factors
 
-    def push(self, params: Array, direction: Array) -> Factors:
-        return push_structure(self._level_as_effect(params), self._level_as_effect(direction))
+    def jvp(self, params: Array, direction: Array) -> Factors:
+        return structure_jvp(self._level_as_effect(params), self._level_as_effect(direction))
 
-    def pull(self, params: Array, score: Factors) -> Array:
-        sender, receiver, matrices, *_ = pull_structure(self._level_as_effect(params), score)
+    def vjp(self, params: Array, score: Factors) -> Array:
+        sender, receiver, matrices, *_ = structure_vjp(self._level_as_effect(params), score)
         if self.centred:
             sender[-1] = receiver[-1] = 0
             matrices[:, -1, -1] = score.row.sum(axis=1)
@@ -141,18 +141,18 @@ class Mode3(Tucker):
             self.tie(at._replace(sender=sender, receiver=receiver, connection=matrices))
         )
 
-    def _standardize(self, rows: Array, k: int, live: Array) -> tuple[Array, Array]:
+    def _standardize(self, rows: Array, k: int, active: Array) -> tuple[Array, Array]:
         """Standard rows, and the matrix that takes them back to the given ones."""
-        standard = standardize(rows[:k], live, self.centred)[0]
+        standard = standardize(rows[:k], active, self.centred)[0]
         if self.centred:
-            rest = rows[k:-1] - rows[k:-1] @ standard.T @ standard / live.sum()
-            standard = stack(standard, standardize(rest, live)[0], rows[-1:])
-        return standard, rows @ standard.T / live.sum()
+            rest = rows[k:-1] - rows[k:-1] @ standard.T @ standard / active.sum()
+            standard = stack(standard, standardize(rest, active)[0], rows[-1:])
+        return standard, rows @ standard.T / active.sum()
 
     def flattened(self, params: Array, levels: Array) -> Array:
         at = self.structure(params)
         means = (
-            rows @ live / live.sum() for rows, live in zip(at.positions, self.nodes, strict=True)
+            rows @ active / active.sum() for rows, active in zip(at.positions, self.nodes, strict=True)
         )
         return self.join([*at.positions, levels[..., None] * np.outer(*means)])
 
@@ -171,8 +171,8 @@ class Mode3Blocks(PositionedBlocks):
         self._entries, (sender, receiver) = pattern = predictor.pattern(at)
         chains = predictor.interacting(params), np.eye(len(at.receiver))[None]
         self.senders, self.receivers = (
-            NodeBlocks(side, chain[:, :movable], gauge, free_effects=False)
-            for side, chain, movable, gauge in zip(
+            NodeBlocks(side, chain[:, :movable], invariance, free_effects=False)
+            for side, chain, movable, invariance in zip(
                 information, chains, pattern.movable, (sender, receiver), strict=False
             )
         )

@@ -6,7 +6,7 @@ import numpy as np
 
 from mlnet._typing import Array
 from mlnet.engine.sweep import Sides
-from mlnet.predictor.blocks import Gauge, PositionBlocks, reciprocal
+from mlnet.predictor.blocks import Invariances, PositionBlocks, reciprocal
 
 
 class NodeBlocks:
@@ -22,7 +22,7 @@ class NodeBlocks:
     """
 
     def __init__(
-        self, information: Array, chain: Array, gauge: Gauge, free_effects: bool = True
+        self, information: Array, chain: Array, invariance: Invariances, free_effects: bool = True
     ) -> None:
         self.chain = np.broadcast_to(chain, (len(information), *chain.shape[1:]))
         self.weight = information[:, -1, -1]
@@ -31,7 +31,7 @@ class NodeBlocks:
         within = information[:, :-1, :-1]
         if free_effects:
             within = within - self.mean[:, :, None] * information[:, None, -1, :-1]
-        self.positions = PositionBlocks(np.tensordot(self._outer_chain, within, 3), gauge)
+        self.positions = PositionBlocks(np.tensordot(self._outer_chain, within, 3), invariance)
         self.centre = self.chain @ self.mean
 
     @property

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mlnet._typing import Array
+from mlnet.engine.absorbed import AbsorbedEffects
 from mlnet.predictor.blocks import matrix_function, matrix_power, stack, with_ones
 from mlnet.predictor.factors import Factors, gram
 
@@ -18,7 +19,8 @@ class Structure(NamedTuple):
         Positions, one column per node; zero for a node without usable cells.
     connection : (T, k1, k2)
     sender_effects, receiver_effects : (T, n)
-    coef : (p,)
+    coef : (p + size,)
+        The coefficients of the covariates, then any absorbed effects.
     """
 
     sender: Array
@@ -27,6 +29,12 @@ class Structure(NamedTuple):
     sender_effects: Array
     receiver_effects: Array
     coef: Array
+
+    @classmethod
+    def without_dimensions(cls, sender: Array, receiver: Array, coef: Array) -> "Structure":
+        """The gravity model with the given sender and receiver effects."""
+        theta, phi = (np.zeros((0, side.shape[1])) for side in (sender, receiver))
+        return cls(theta, phi, np.zeros((len(sender), 0, 0)), sender, receiver, coef)
 
     @property
     def positions(self) -> tuple[Array, Array]:
@@ -77,8 +85,8 @@ class Structure(NamedTuple):
     def standardized(self, senders: Array, receivers: Array, centred: bool = True) -> "Structure":
         """The same predictor with positions orthonormal, and centred, over the marked nodes."""
         structure = self
-        for live in (senders, receivers):
-            positions, mean, root = standardize(structure.sender, live, centred)
+        for active in (senders, receivers):
+            positions, mean, root = standardize(structure.sender, active, centred)
             moved = mean @ structure.connection @ structure.receiver
             structure = structure._replace(
                 sender=positions,
@@ -87,10 +95,10 @@ class Structure(NamedTuple):
             ).transposed
         return structure
 
-    def with_mean_matrix_in_pairs(self, weights: Array) -> "Structure":
-        """The same predictor with matrices of weighted mean zero; ``coef`` ends in pair effects."""
+    def with_centred_connection(self, weights: Array, absorbed: AbsorbedEffects) -> "Structure":
+        """The same predictor with the layers' weighted mean matrix moved to the absorbed effects."""
         mean = np.tensordot(weights / weights.sum(), self.connection, 1)
-        moved = (self.sender.T @ mean @ self.receiver).ravel()
+        moved = absorbed.spanning(self.sender.T @ mean @ self.receiver)
         coef = self.coef + np.pad(moved, (len(self.coef) - len(moved), 0))
         return self._replace(
             connection=(self.connection - mean) * (weights > 0)[:, None, None], coef=coef
@@ -99,13 +107,13 @@ class Structure(NamedTuple):
     def without_effects(self, senders: Array, receivers: Array) -> "Structure":
         """The nearest structure of this rank whose interaction stands in for the effects too."""
         left, right = (
-            side * live for side, live in zip(self.factors.thin, (senders, receivers), strict=True)
+            side * active for side, active in zip(self.factors.low_rank, (senders, receivers), strict=True)
         )
 
-        def leading(own: Array, other: Array, count: int, live: Array) -> Array:
+        def leading(own: Array, other: Array, count: int, active: Array) -> Array:
             weighted = matrix_function(gram(other), lambda v: np.sqrt(v.clip(0))) @ own
-            rows = np.linalg.svd(weighted.reshape(-1, len(live)), full_matrices=False)[2]
-            return rows[:count] * np.sqrt(live.sum())
+            rows = np.linalg.svd(weighted.reshape(-1, len(active)), full_matrices=False)[2]
+            return rows[:count] * np.sqrt(active.sum())
 
         sender = leading(left, right, len(self.sender), senders)
         receiver = leading(right, left, len(self.receiver), receivers)
@@ -115,26 +123,26 @@ class Structure(NamedTuple):
         )
 
 
-def standardize(positions: Array, live: Array, centred: bool = True) -> tuple[Array, Array, Array]:
-    """Write ``positions = mean + root @ standard`` on the live nodes; return all three."""
-    count = live.sum()
-    mean = centred * positions @ live / count
-    rest = (positions - mean[:, None]) * live
+def standardize(positions: Array, active: Array, centred: bool = True) -> tuple[Array, Array, Array]:
+    """Write ``positions = mean + root @ standard`` on the active nodes; return all three."""
+    count = active.sum()
+    mean = centred * positions @ active / count
+    rest = (positions - mean[:, None]) * active
     covariance = rest @ rest.T / count
     return matrix_power(covariance, -0.5) @ rest, mean, matrix_power(covariance, 0.5)
 
 
-def effect_loadings(effects: Array, positions: Array, live: Array, count: int) -> Array:
+def effect_loadings(effects: Array, positions: Array, active: Array, count: int) -> Array:
     """``(count, n)``: the leading patterns in ``(T, n)`` effects, beyond a level and the positions.
 
     The positions are standardised, and so is the result.
     """
-    basis = with_ones(positions) * live
-    rest = effects * live - effects @ basis.T @ basis / live.sum()
+    basis = with_ones(positions) * active
+    rest = effects * active - effects @ basis.T @ basis / active.sum()
     leading = np.linalg.svd(rest, full_matrices=False)[2][:count]
     # Where the effects vary in fewer ways, the spare singular vectors point anywhere.
-    orthogonal = np.linalg.qr(stack(basis, leading * live).T)[0].T[len(basis) :]
-    return orthogonal * live * np.sqrt(live.sum())
+    orthogonal = np.linalg.qr(stack(basis, leading * active).T)[0].T[len(basis) :]
+    return orthogonal * active * np.sqrt(active.sum())
 
 
 def leading_directions(columns: Array, count: int) -> Array:

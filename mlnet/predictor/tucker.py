@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from mlnet._typing import Array
+from mlnet.engine.absorbed import AbsorbedEffects
 from mlnet.engine.sweep import Sides
 from mlnet.predictor.base import Information, Predictor
-from mlnet.predictor.blocks import Gauge, invert_stack, reciprocal
+from mlnet.predictor.blocks import Invariances, invert_stack, reciprocal
 from mlnet.predictor.factors import Factors
 from mlnet.predictor.node_blocks import NodeBlocks, PositionedBlocks
 from mlnet.predictor.structure import Structure, side_by_side
@@ -20,16 +21,16 @@ class Pattern(NamedTuple):
     ----------
     entries
         Each layer's own, as positions in its flattened matrix.
-    gauges
-        One for each side; the leading rows of its positions, as many as the gauge has, are free.
+    invariances
+        One for each side; the leading rows of its positions, as many as the invariance has, are free.
     """
 
     entries: Array
-    gauges: tuple[Gauge, Gauge]
+    invariances: tuple[Invariances, Invariances]
 
     @property
     def movable(self) -> tuple[int, int]:
-        return len(self.gauges[0].idle), len(self.gauges[1].idle)
+        return len(self.invariances[0].redundant), len(self.invariances[1].redundant)
 
 
 class Tucker(Predictor):
@@ -45,8 +46,8 @@ class Tucker(Predictor):
         Keep the two sides equal, for an undirected network.
     common
         Keep the matrices equal. The positions can then stand in for any change in them.
-    balanced : (T,) bool, optional
-        With pair effects, the layers in use. The effects take the mean of their matrices.
+    absorbed, layers : AbsorbedEffects and (T,) bool, optional
+        Effects that take up the mean matrix of the marked layers, which then sum to zero.
     """
 
     #: Whether each node has its own effect in each layer, and whether positions are centred.
@@ -58,11 +59,12 @@ class Tucker(Predictor):
         nodes: Sides,
         symmetric: bool,
         common: bool = False,
-        balanced: Array | None = None,
+        absorbed: AbsorbedEffects | None = None,
+        layers: Array | None = None,
     ) -> None:
         super().__init__([part.shape for part in like])
         self.nodes, self.symmetric, self.common = nodes, symmetric, common
-        self.balanced = balanced
+        self._absorbed, self.centred_layers = absorbed, layers if absorbed else None
 
     def packed(self, structure: Structure) -> Array:
         """The parameters that come nearest to a structure of this rank."""
@@ -86,30 +88,30 @@ class Tucker(Predictor):
         return self.structure(params)
 
     def pattern(self, at: Structure) -> Pattern:
-        sender, receiver = map(Gauge.affine, at.positions, self.nodes)
+        sender, receiver = map(Invariances.affine, at.positions, self.nodes)
         if self.common:
-            sender.idle[:, :-1] = False
+            sender.redundant[:, :-1] = False
         return Pattern(np.arange(0 if self.common else at.connection[0].size), (sender, receiver))
 
     def tie(self, structure: Structure) -> Structure:
         """Project a structure, a step or a score on the restrictions between its parts."""
-        if self.balanced is not None:
-            matrices = structure.connection - structure.connection[self.balanced].mean(axis=0)
-            structure = structure._replace(connection=matrices * self.balanced[:, None, None])
+        if (layers := self.centred_layers) is not None:
+            matrices = structure.connection - structure.connection[layers].mean(axis=0)
+            structure = structure._replace(connection=matrices * layers[:, None, None])
         return structure.symmetrized() if self.symmetric else structure
 
     def factors(self, params: Array) -> Factors:
         return self.structure(params).factors
 
-    def push(self, params: Array, direction: Array) -> Factors:
-        return push_structure(self.structure(params), self.structure(direction))
+    def jvp(self, params: Array, direction: Array) -> Factors:
+        return structure_jvp(self.structure(params), self.structure(direction))
 
-    def pull(self, params: Array, score: Factors) -> Array:
-        return self.join(pull_structure(self.structure(params), score))
+    def vjp(self, params: Array, score: Factors) -> Array:
+        return self.join(structure_vjp(self.structure(params), score))
 
     def curvature(self, direction: Array, score: Factors) -> Array:
         result = np.zeros_like(direction)
-        parts, pulled = self.structure(result), self.structure(self.pull(direction, score))
+        parts, pulled = self.structure(result), self.structure(self.vjp(direction, score))
         parts.sender[:], parts.connection[:] = pulled.sender, pulled.connection
         return result
 
@@ -118,11 +120,11 @@ class Tucker(Predictor):
 
     def retract(self, params: Array) -> Array:
         structure = self.structure(params)
-        if self.balanced is not None:
-            structure = structure.with_mean_matrix_in_pairs(1.0 * self.balanced)
+        if self._absorbed and self.centred_layers is not None:
+            structure = structure.with_centred_connection(1.0 * self.centred_layers, self._absorbed)
         return self.join(self.tie(structure.standardized(*self.nodes)))
 
-    def reach(self, params: Array, covariate_sizes: Array, unit: Array) -> Array:
+    def step_scales(self, params: Array, covariate_sizes: Array, unit: Array) -> Array:
         result = np.empty_like(params)
         parts = self.structure(result)
         energy = np.mean((self.interacting(params) / unit) ** 2, axis=0)
@@ -154,15 +156,15 @@ class Tucker(Predictor):
         return result
 
 
-def push_structure(at: Structure, step: Structure) -> Factors:
+def structure_jvp(at: Structure, step: Structure) -> Factors:
     """The derivative of `Structure.factors` along a step."""
     left = step.connection.swapaxes(1, 2) @ at.sender
     left += at.connection.swapaxes(1, 2) @ step.sender
     return Factors(left, step.receiver[None], step.sender_effects, step.receiver_effects, step.coef)
 
 
-def pull_structure(at: Structure, score: Factors) -> Structure:
-    """The transpose of `push_structure`."""
+def structure_vjp(at: Structure, score: Factors) -> Structure:
+    """The transpose of `structure_jvp`."""
     sender = side_by_side(at.connection) @ score.left.reshape(-1, score.left.shape[-1])
     connection = at.sender @ score.left.swapaxes(1, 2)
     return Structure(
@@ -175,7 +177,7 @@ class TuckerBlocks(PositionedBlocks):
 
     def __init__(self, predictor: Tucker, at: Structure, information: Information) -> None:
         self._predictor, self._at = predictor, at
-        sender, receiver = predictor.pattern(at).gauges
+        sender, receiver = predictor.pattern(at).invariances
         self._basis = sender.basis
         self.senders = NodeBlocks(information.rows, at.connection, sender)
         self.receivers = NodeBlocks(information.columns, np.eye(len(at.receiver))[None], receiver)
@@ -183,7 +185,7 @@ class TuckerBlocks(PositionedBlocks):
         self._level_variance = reciprocal(self.senders.weight.sum(axis=1, keepdims=True))
         self._layer_variance = _connection_variance(self._basis, information.rows)
         self._layer_variance *= not predictor.common
-        self._pair_variance = reciprocal(information.pairs)
+        self._absorbed_variance = reciprocal(information.absorbed)
         self._coef_means = information.coef_rows * self.senders.effect_variance
         explained = np.tensordot(self._coef_means, information.coef_rows, axes=((1, 2), (1, 2)))
         self._coef_variance = invert_stack((information.coef - explained)[None])[0]
@@ -202,12 +204,12 @@ class TuckerBlocks(PositionedBlocks):
         row += layer[:, :, -1] @ self._basis
         column += layer[:, -1, :-1] @ at.receiver
 
-        coef, pairs = np.split(given.coef, [len(self._coef_variance)])
+        coef, absorbed = np.split(given.coef, [len(self._coef_variance)])
         if coef.size:
             partial = coef - np.tensordot(self._coef_means, given.sender_effects, 2)
             coef = self._coef_variance @ partial
             row -= np.tensordot(coef, self._coef_means, 1)
-        coef = np.append(coef, pairs * self._pair_variance)
+        coef = np.append(coef, absorbed * self._absorbed_variance)
         step = Structure(sender, receiver, layer[:, :-1, :-1], row, column, coef)
         return self._predictor.join(self._predictor.tie(step))
 

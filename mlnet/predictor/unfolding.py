@@ -8,14 +8,14 @@ import numpy as np
 from mlnet._typing import Array
 from mlnet.engine.sweep import Sides
 from mlnet.predictor.base import Information, Predictor
-from mlnet.predictor.blocks import Gauge, PositionBlocks, apply, invert, stack
+from mlnet.predictor.blocks import Invariances, PositionBlocks, apply, invert, stack
 from mlnet.predictor.factors import Factors
 from mlnet.predictor.structure import standardize
 
 Item = TypeVar("Item")
 
 #: A penalty of 0.02 holds each node's loadings as firmly as noise of unit dispersion pulls them.
-STIFFNESS_PER_PENALTY = 50.0
+ANCHOR_WEIGHT_PER_PENALTY = 50.0
 
 
 class Unfolded(NamedTuple):
@@ -34,9 +34,9 @@ class Unfolded(NamedTuple):
     scores: Array
 
 
-def standardized(fit: Unfolded, live: Array, centred: bool = True) -> Unfolded:
-    """The same predictor with loadings that are centred and orthonormal over the live nodes."""
-    standard, mean, root = standardize(fit.loadings, live, centred)
+def standardized(fit: Unfolded, active: Array, centred: bool = True) -> Unfolded:
+    """The same predictor with loadings that are centred and orthonormal over the active nodes."""
+    standard, mean, root = standardize(fit.loadings, active, centred)
     return Unfolded(
         standard, np.block([[root, np.zeros((len(root), 1))], [mean, 1.0]]) @ fit.scores
     )
@@ -52,7 +52,7 @@ class Unfolding(Predictor):
     ----------
     start
         Starting values.
-    live : (n,) bool
+    active : (n,) bool
         The nodes on the side of the loadings that have usable cells.
     transposed
         The loadings belong to the receivers.
@@ -65,16 +65,16 @@ class Unfolding(Predictor):
     def __init__(
         self,
         start: Unfolded,
-        live: Array,
+        active: Array,
         transposed: bool,
         dispersion: float,
         centred: bool = True,
     ) -> None:
         super().__init__([part.shape for part in start])
-        self.live, self.transposed = live, transposed
+        self.active, self.transposed = active, transposed
         self.centred, self.holds_sizes = centred, not centred
-        self._anchor = standardize(start.loadings, live, centred)[0]
-        self._noise, self._stiffness = dispersion * len(start.scores), 0.0
+        self._anchor = standardize(start.loadings, active, centred)[0]
+        self._noise, self._anchor_weight = dispersion * len(start.scores), 0.0
 
     def unfolded(self, params: Array) -> Unfolded:
         return Unfolded(*self.split(params))
@@ -89,10 +89,10 @@ class Unfolding(Predictor):
         left, right = self.orient(loadings[None], scores[:, :-1])
         return Factors(left, right, *self.orient(no_effects, scores[:, -1]), np.zeros(0))
 
-    def push(self, params: Array, direction: Array) -> Factors:
+    def jvp(self, params: Array, direction: Array) -> Factors:
         return self.factors(direction)
 
-    def pull(self, params: Array, score: Factors) -> Array:
+    def vjp(self, params: Array, score: Factors) -> Array:
         shared, free = self.orient(score.left, score.right)
         effects = self.orient(score.row, score.column)[1]
         return self.join([shared.sum(axis=0), stack(free, effects[:, None])])
@@ -100,24 +100,24 @@ class Unfolding(Predictor):
     def block_inverse(self, params: Array, information: Information) -> "UnfoldingBlocks":
         shared, free = self.orient(information.rows, information.columns)
         loadings = self.unfolded(params).loadings
-        own = shared[:, :-1, :-1].sum(axis=0) + self._stiffness * np.eye(len(loadings))[..., None]
+        own = shared[:, :-1, :-1].sum(axis=0) + self._anchor_weight * np.eye(len(loadings))[..., None]
         if not self.centred:
             free = free.copy()
             free[:, -1] = free[:, :, -1] = 0
-        gauge = Gauge.affine(loadings, self.live, self.centred)
-        return UnfoldingBlocks(self, PositionBlocks(own, gauge), invert(free))
+        invariance = Invariances.affine(loadings, self.active, self.centred)
+        return UnfoldingBlocks(self, PositionBlocks(own, invariance), invert(free))
 
     def retract(self, params: Array) -> Array:
-        return self.join(standardized(self.unfolded(params), self.live, self.centred))
+        return self.join(standardized(self.unfolded(params), self.active, self.centred))
 
-    def reach(self, params: Array, covariate_sizes: Array, unit: Array) -> Array:
+    def step_scales(self, params: Array, covariate_sizes: Array, unit: Array) -> Array:
         loadings, scores = self.unfolded(params)
         typical = np.sqrt(np.mean((scores[:, :-1] / unit) ** 2, axis=(0, 2)))
         return self.join([typical[:, None] * np.ones_like(loadings), np.ones_like(scores) / unit])
 
     def flattened(self, params: Array, levels: Array) -> Array:
         loadings, scores = self.unfolded(params)
-        constant = [*(loadings @ self.live / self.live.sum()), self.centred]
+        constant = [*(loadings @ self.active / self.active.sum()), self.centred]
         return self.join([loadings, np.outer(levels, constant)[..., None] * np.ones_like(scores)])
 
     def has_collapsed(self, params: Array) -> bool:
@@ -126,23 +126,23 @@ class Unfolding(Predictor):
 
     def with_penalty(self, penalty: float) -> "Unfolding":
         tied = copy(self)
-        tied._stiffness = STIFFNESS_PER_PENALTY * penalty * self._noise
+        tied._anchor_weight = ANCHOR_WEIGHT_PER_PENALTY * penalty * self._noise
         return tied
 
-    def stiffness(self, direction: Array) -> Array | float:
+    def own_penalty_hessian(self, direction: Array) -> Array | float:
         loadings, scores = self.unfolded(direction)
-        return self._stiffness and self.join([self._stiffness * loadings, 0 * scores])
+        return self._anchor_weight and self.join([self._anchor_weight * loadings, 0 * scores])
 
-    def restraint(self, params: Array) -> tuple[float, Array | float]:
-        if not self._stiffness:
+    def own_penalty(self, params: Array) -> tuple[float, Array | float]:
+        if not self._anchor_weight:
             return 0.0, 0.0
         # Only the span of the loadings matters: the loss is the part of the anchor outside it.
-        loadings, count = self.unfolded(params).loadings, self.live.sum()
+        loadings, count = self.unfolded(params).loadings, self.active.sum()
         overlap = self._anchor @ loadings.T / count
         outside = self._anchor - overlap @ loadings
         gradient = np.zeros_like(params)
-        self.unfolded(gradient).loadings[:] = -self._stiffness * overlap.T @ outside
-        return float(self._stiffness * np.sum(outside**2) / 2), gradient
+        self.unfolded(gradient).loadings[:] = -self._anchor_weight * overlap.T @ outside
+        return float(self._anchor_weight * np.sum(outside**2) / 2), gradient
 
 
 class UnfoldingBlocks(NamedTuple):

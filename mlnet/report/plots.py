@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from mlnet._typing import Array
 
 LABEL_POINTS = 7
-MOST_LABELS = 80
+MAX_LABELS = 80
 MANY_LAYERS = 100
 
 
@@ -226,7 +226,7 @@ def _label_points(ax: Axes, points: Array, names: Sequence[str]) -> None:
     ax.figure.figure.draw_without_rendering()
     pixels, size = ax.transData.transform(points), LABEL_POINTS * ax.figure.dpi / 72
     taken = np.hstack([pixels - 2, pixels + 2])
-    for node in np.argsort(-np.sum(points**2, axis=1))[: 4 * MOST_LABELS]:
+    for node in np.argsort(-np.sum(points**2, axis=1))[: 4 * MAX_LABELS]:
         extent = np.array([0.65 * size * len(names[node]), 1.1 * size])
         for corner in np.array([[1, 1], [-1, 1], [1, -1], [-1, -1]]):
             low = pixels[node] + 3 * corner - extent * (corner < 0)
@@ -249,7 +249,7 @@ def _label_points(ax: Axes, points: Array, names: Sequence[str]) -> None:
                 )
                 taken = np.vstack([taken, [*low, *low + extent]])
                 break
-        if len(taken) - len(points) == MOST_LABELS:
+        if len(taken) - len(points) == MAX_LABELS:
             break
 
 

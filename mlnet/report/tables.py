@@ -7,7 +7,7 @@ from mlnet._typing import Array
 from mlnet.report.summary import Table
 
 #: A summary shows no more parameters of one kind than this.
-MOST_ROWS = 20
+MAX_ROWS = 20
 
 
 def header_table(left: Mapping[str, str], right: Mapping[str, str], title: str) -> Table:

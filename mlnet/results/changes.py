@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 #: How many pairs of layers, screened as if layers were independent, get the exact test.
 SHORTLIST = 8
 #: Among more unordered layers than this, only those furthest from the mean are paired up.
-MOST_PAIRED = 100
+MAX_PAIRED = 100
 
 
 class Change(NamedTuple):
@@ -33,20 +33,20 @@ def largest_changes(results: "LSMResults") -> tuple[list[Change], int]:
     Ordered layers are paired with their neighbours, and others with each other.
     """
     layout, sequence = results.layout, results.model.network.sequence
-    matrices, live = results.connection, results.sample.layers
+    matrices, active = results.connection, results.sample.layers
     tested = layout.entries[results.clear_entries]
-    if not len(tested) or live.sum() < 2 or layout.common:
+    if not len(tested) or active.sum() < 2 or layout.common:
         return [], 0
     entries = matrices.reshape(len(matrices), -1)[:, tested]
     if sequence is not None:
-        sequence = sequence[live[sequence]]
+        sequence = sequence[active[sequence]]
         first, second = sequence[:-1], sequence[1:]
         n_pairs = len(first)
     else:
-        layers = np.flatnonzero(live)
+        layers = np.flatnonzero(active)
         n_pairs = len(layers) * (len(layers) - 1) // 2
         distance = np.linalg.norm(entries[layers] - entries[layers].mean(axis=0), axis=1)
-        layers = np.sort(layers[np.argsort(-distance)[:MOST_PAIRED]])
+        layers = np.sort(layers[np.argsort(-distance)[:MAX_PAIRED]])
         first, second = (layers[index] for index in np.triu_indices(len(layers), 1))
 
     blocks = results.covariance.connection.blocks[:, tested][:, :, tested]

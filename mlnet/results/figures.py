@@ -110,24 +110,24 @@ class FigureResults(LayerResults, PositionResults):
         positions = getattr(self, f"{side}_positions")
         chosen_dimensions(dimensions, positions.columns, plane=True)
         groups = None if groups is None else by_label(groups, positions.index, "groups", "node")
-        live, chosen = self.sample.nodes[number], np.subtract(dimensions, 1)
+        active, chosen = self.sample.nodes[number], np.subtract(dimensions, 1)
         shapes = None
         if alpha is not None:
             blocks = getattr(self.covariance, side).blocks[:, chosen][..., chosen]
             radii = np.array(
                 [
                     self._region_radius(number, node, chosen, alpha)
-                    for node in np.flatnonzero(live).tolist()
+                    for node in np.flatnonzero(active).tolist()
                 ]
             )
-            shapes = blocks[live] * radii[:, None, None] ** 2
-        table = positions.loc[live, list(dimensions)]
+            shapes = blocks[active] * radii[:, None, None] ** 2
+        table = positions.loc[active, list(dimensions)]
         names = as_text(table.index) if labels else None
         return plots.positions(
             table,
             shapes,
             names,
-            None if groups is None else groups[live],
+            None if groups is None else groups[active],
             side if self.model.directed else "",
             ax,
         )

@@ -11,10 +11,10 @@ from mlnet._typing import Array
 from mlnet.engine.source import Source
 from mlnet.engine.sweep import Sides
 from mlnet.estimators.joint import refit_effects
-from mlnet.estimators.separation import Sample
+from mlnet.design.sample import Sample
 from mlnet.inference import fit_statistics
 from mlnet.inference.estimate import Estimate
-from mlnet.optimize.point import Surface
+from mlnet.optimize.point import FittedPredictor
 from mlnet.predictor.blocks import reciprocal
 from mlnet.predictor.effects import effect_factors, layer_means, share_levels
 from mlnet.predictor.structure import Structure
@@ -70,7 +70,7 @@ class FitResults:
         return self._effect_factors(1)
 
     def _effects(self, side: int) -> pd.DataFrame:
-        known = self.sample.live if self.model.degree_rank is None else self.sample.grid
+        known = self.sample.active if self.model.degree_rank is None else self.sample.grid
         values = np.where(known[side], self.structure.effects[side], np.nan)
         limits = self._limits[side]
         values = np.where(limits == 0, values, np.copysign(np.inf, limits))
@@ -84,10 +84,10 @@ class FitResults:
         level, scores, loadings = effect_factors(
             self.structure.effects[side], self.sample.grid[side], self._n_effect_factors[side]
         )
-        layers, live = self.model.layers, self.sample.layers[:, None]
+        layers, active = self.model.layers, self.sample.layers[:, None]
         return EffectFactors(
-            pd.Series(np.where(live, level, np.nan)[:, 0], layers),
-            pd.DataFrame(np.where(live, scores, np.nan), layers, dimensions(len(loadings))),
+            pd.Series(np.where(active, level, np.nan)[:, 0], layers),
+            pd.DataFrame(np.where(active, scores, np.nan), layers, dimensions(len(loadings))),
             self._by_node(loadings, side),
         )
 
@@ -115,18 +115,18 @@ class FitResults:
             return structure, pairs
         if self.plan.bias != "none":
             source = replace(self.sample.source, dtype=estimate.influence.surface.source.dtype)
-            surface = Surface.at(
+            surface = FittedPredictor.at(
                 _as_offset(source, source.offset, pairs), self.likelihood, structure.factors
             )
             structure = refit_effects(
                 surface, structure, None if form.mode3 else estimate.uncorrected.effects
             )
         if not form.mode3:
-            structure = share_levels(structure, self.sample.live)
+            structure = share_levels(structure, self.sample.active)
         if pairs is not None:
             rows, columns = (
-                layer_means(side.T, live.T)
-                for side, live in zip(structure.effects, self.sample.live, strict=True)
+                layer_means(side.T, active.T)
+                for side, active in zip(structure.effects, self.sample.active, strict=True)
             )
             pairs = pairs + rows + columns.T
             structure = structure._replace(
@@ -156,9 +156,9 @@ class FitResults:
         return _as_offset(replace(self.sample.source, dtype=np.float64), offset, self.fitted[1])
 
     @cached_property
-    def _surface(self) -> Surface:
+    def _surface(self) -> FittedPredictor:
         source = self._with_pair_effects(self.sample.source.offset)
-        return Surface.at(source, self.likelihood, self.structure.factors)
+        return FittedPredictor.at(source, self.likelihood, self.structure.factors)
 
     @cached_property
     def deviance(self) -> float:

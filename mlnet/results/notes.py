@@ -35,9 +35,9 @@ def unestimated(results: "Results") -> str:
         return ""
     roles = ("sender position", "receiver position") if model.directed else ("position",)
     parts = [
-        f"the {role} of {listed(nodes, ~live)}"
-        for role, nodes, live in zip(roles, model.network.nodes, sample.nodes, strict=False)
-        if not live.all()
+        f"the {role} of {listed(nodes, ~active)}"
+        for role, nodes, active in zip(roles, model.network.nodes, sample.nodes, strict=False)
+        if not active.all()
     ]
     if not (sample.layers.all() or model.form.common):
         parts.append(f"the matrix of layer {listed(model.layers, ~sample.layers)}")

@@ -10,11 +10,11 @@ from scipy import sparse, special
 from mlnet._typing import Array
 from mlnet.arguments import checked_alpha
 from mlnet.engine.sweep import Sides
-from mlnet.estimators.separation import Sample
+from mlnet.design.sample import Sample
 from mlnet.inference.blockwise_covariance import BlockwiseCovariance
 from mlnet.inference.clarity import CLEAR, clarity
 from mlnet.inference.clustered_covariance import ClusteredCovariance
-from mlnet.inference.covariance import Covariance, Spread
+from mlnet.inference.covariance import Covariance, VarianceBlocks
 from mlnet.inference.estimate import Estimate
 from mlnet.inference.exact_covariance import ExactCovariance
 from mlnet.inference.pair_block import Grouping
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from mlnet.models.multilayer import MultilayerLSM
 
 #: `cov_params` refuses to form a matrix with more rows than this (3.2 GB).
-MOST_COV_PARAMS = 20_000
+MAX_COV_PARAMS = 20_000
 
 
 class ConnectionFactors(NamedTuple):
@@ -107,7 +107,7 @@ class ParameterResults(FitResults):
         coef, connection = map(self._df, (self.covariance.coef, self.covariance.connection))
         return self.layout.series(coef[0], connection)
 
-    def _df(self, spread: Spread) -> Array:
+    def _df(self, spread: VarianceBlocks) -> Array:
         return spread.df if self.use_t else np.full(spread.fourth.shape, np.inf)
 
     @cached_property
@@ -177,19 +177,19 @@ class ParameterResults(FitResults):
         """
         if not any(self.rank):
             raise ValueError("a model with rank=0 has no connection matrices")
-        count, live = self.layer_rank if layer_rank is None else layer_rank, self.sample.layers
-        if count not in range(1, min(len(self.layout.entries), live.sum()) + 1):
+        count, active = self.layer_rank if layer_rank is None else layer_rank, self.sample.layers
+        if count not in range(1, min(len(self.layout.entries), active.sum()) + 1):
             raise ValueError(
-                f"layer_rank={count!r} is impossible for {live.sum()} matrices of "
+                f"layer_rank={count!r} is impossible for {active.sum()} matrices of "
                 f"{len(self.layout.entries)} free entries"
             )
-        flat, spread = self.connection.reshape(len(live), -1), self.covariance.connection
-        basis = leading_directions(flat[live].T / np.sqrt(spread.variance[live].sum(axis=1)), count)
+        flat, spread = self.connection.reshape(len(active), -1), self.covariance.connection
+        basis = leading_directions(flat[active].T / np.sqrt(spread.variance[active].sum(axis=1)), count)
         basis *= np.copysign(1, basis[np.arange(count), np.abs(basis).argmax(axis=1)])[:, None]
         variance = np.einsum("ra,tab,rb->tr", basis, spread.blocks, basis)
         scores, errors = (
             pd.DataFrame(
-                np.where(live[:, None], values, np.nan), self.model.layers, dimensions(count)
+                np.where(active[:, None], values, np.nan), self.model.layers, dimensions(count)
             )
             for values in (flat @ basis.T, np.sqrt(variance))
         )
@@ -209,8 +209,8 @@ def critical_value(alpha: float, df: Any) -> Any:
 
 def check_cov_size(size: int) -> None:
     """Refuse to form the covariance of too many parameters."""
-    if size > MOST_COV_PARAMS:
+    if size > MAX_COV_PARAMS:
         raise ValueError(
             f"the covariance of {size:,} parameters would take {8 * size**2 / 1e9:.1f} GB, and the "
-            f"limit is {MOST_COV_PARAMS:,} parameters; use bse, t_test or wald_test"
+            f"limit is {MAX_COV_PARAMS:,} parameters; use bse, t_test or wald_test"
         )

@@ -19,17 +19,17 @@ from mlnet.engine.source import Source
 from mlnet.engine.storage import SparseLayers
 from mlnet.engine.sweep import Sides, available_cores
 from mlnet.errors import WITHOUT_DATA, Refusal
-from mlnet.estimators.form import Form
+from mlnet.design.shape import ModelShape
 from mlnet.estimators.scree import Scree
-from mlnet.estimators.separation import Sample
-from mlnet.inference.covariance import Spread
+from mlnet.design.sample import Sample
+from mlnet.inference.covariance import VarianceBlocks
 from mlnet.inference.degree_test import ScoreTest
 from mlnet.inference.diagnostics import Diagnostics
 from mlnet.inference.estimate import Estimate, Orthogonality, Plan
 from mlnet.inference.exact_covariance import KeptCovariance, PairErrors
 from mlnet.inference.influence import Blocks, Directions, Influence
 from mlnet.inference.pair_block import Grouping
-from mlnet.optimize.point import Surface
+from mlnet.optimize.point import FittedPredictor
 from mlnet.predictor.structure import Structure
 from mlnet.results.changes import Change
 from mlnet.results.encoding import Decoder, Encoder
@@ -41,9 +41,9 @@ if TYPE_CHECKING:
 #: Raise this, and add a migration to `read`, whenever a saved record or field changes.
 FORMAT_VERSION = 1
 RECORDS = (
-    *(Network, Source, SparseLayers, Origin, Form, Sample, Sides, Grouping),
+    *(Network, Source, SparseLayers, Origin, ModelShape, Sample, Sides, Grouping),
     *(Estimate, Structure, Plan, Diagnostics, ScoreTest, Orthogonality),
-    *(Influence, Surface, Directions, Blocks, Spread, PairErrors, Change, Differences, Scree),
+    *(Influence, FittedPredictor, Directions, Blocks, VarianceBlocks, PairErrors, Change, Differences, Scree),
 )
 SPREADS = ("coef", "connection", "sender", "receiver")
 

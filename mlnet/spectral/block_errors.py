@@ -14,8 +14,8 @@ from mlnet.spectral.spread import LayerEstimates
 #: Between two blocks with fewer edges than this, two are added before the variance is taken.
 FEW_EDGES = 20
 #: Beyond these, intervals were measured to fail; see `BlockErrors.trustworthy`.
-MOST_MISSING_INFORMATION = 0.5
-MOST_COUPLING = 0.3
+MAX_MISSING_INFORMATION = 0.5
+MAX_COUPLING = 0.3
 VALUES_PER_BAND = 4_000_000
 PROJECTION_STEPS = 5
 
@@ -96,14 +96,14 @@ class BlockErrors:
     @property
     def trustworthy(self) -> bool:
         """Whether the labels are sure enough for `estimates` to account for their errors."""
-        return self.missing_information < MOST_MISSING_INFORMATION and self.coupling < MOST_COUPLING
+        return self.missing_information < MAX_MISSING_INFORMATION and self.coupling < MAX_COUPLING
 
     @cached_property
     def estimates(self) -> LayerEstimates:
         """The block means. Doubt about labels adds to their covariance as in Louis's formula."""
         blocks, hard = self.blocks, self.blocks.hardened
         doubt = self._label_factor(np.ones_like(blocks.weights))
-        doubt /= np.sqrt(1 - min(self.missing_information, MOST_MISSING_INFORMATION))
+        doubt /= np.sqrt(1 - min(self.missing_information, MAX_MISSING_INFORMATION))
         scale, pseudo = self._flat(self._scale / self._pairs), self._flat(self._pseudo_variances)
         senders, receivers = hard.shares * hard.weights[..., None]
 

@@ -11,9 +11,9 @@ from mlnet.spectral.graphs import Matrix
 
 #: The probabilities of the edges from some nodes to as many others.
 Chance = Callable[[Array, Array], Array]
-MOST_CANDIDATES = 2_000_000
+MAX_CANDIDATES = 2_000_000
 #: A graph is refused if more pairs than this would have to be looked at.
-MOST_PAIRS = 2_000_000_000
+MAX_PAIRS = 2_000_000_000
 
 
 def draw_edges(
@@ -39,10 +39,10 @@ def draw_edges(
         (a, b, min(1.0, weights[a].max() * weights[b].max() * ceiling[blocks[a[0]], blocks[b[0]]]))
         for a, b in pairs
     ]
-    if (work := sum(len(a) * len(b) * top for a, b, top in plans)) > MOST_PAIRS:
+    if (work := sum(len(a) * len(b) * top for a, b, top in plans)) > MAX_PAIRS:
         raise ValueError(
             f"this graph has about {work:,.0f} possible edges to draw from, and the limit is "
-            f"{MOST_PAIRS:,}; use fewer nodes or smaller probabilities"
+            f"{MAX_PAIRS:,}; use fewer nodes or smaller probabilities"
         )
     edges = [np.zeros((2, 0), dtype=np.int32)]
     for first, second, top in plans:
@@ -66,7 +66,7 @@ def _candidates(
     n_pairs, last = len(senders) * len(receivers), -1
     while top > 0 and last < n_pairs - 1:
         expected = (n_pairs - last) * top
-        count = int(min(expected + 4 * np.sqrt(expected) + 4, MOST_CANDIDATES))
+        count = int(min(expected + 4 * np.sqrt(expected) + 4, MAX_CANDIDATES))
         picked = last + np.cumsum(rng.geometric(top, count).clip(max=n_pairs + 1))
         last = picked[-1]
         rows, columns = np.divmod(picked[picked < n_pairs], len(receivers))

@@ -15,7 +15,7 @@ from mlnet.datasets.truth import Noise, Simulation, Truth
 from mlnet.engine.source import Cells
 from mlnet.engine.sweep import gathered
 from mlnet.errors import Refusal
-from mlnet.inference.normalize import normalize, with_signs_of
+from mlnet.predictor.normalize import normalize, with_signs_of
 from mlnet.models import options
 from mlnet.models.multilayer import MultilayerLSM
 from mlnet.predictor.structure import Structure
@@ -26,9 +26,9 @@ Design = Callable[[np.random.Generator], Simulation]
 #: Power is measured against a difference of this many standard deviations in one entry.
 POWER_DISTANCE = 5.0
 #: In each draw, at most this many pairs of layers are tested.
-MOST_TESTS = 50
+MAX_TESTS = 50
 #: And at most this many nodes on each side get a confidence region.
-MOST_REGIONS = 15
+MAX_REGIONS = 15
 
 
 class _Draw(NamedTuple):
@@ -187,9 +187,9 @@ class _Study(NamedTuple):
         if results is None or not results.converged:
             return _Draw({"unanswered": 1.0} if shift is None else {"power": 0.0})
 
-        live = results.sample.layers & (any(results.rank) and not model.form.common)
-        firsts = [t for t in range(0, len(live) - 1, 2) if live[t : t + 2].all()]
-        firsts = firsts[:: 1 + (len(firsts) - 1) // MOST_TESTS or 1]
+        active = results.sample.layers & (any(results.rank) and not model.form.common)
+        firsts = [t for t in range(0, len(active) - 1, 2) if active[t : t + 2].all()]
+        firsts = firsts[:: 1 + (len(firsts) - 1) // MAX_TESTS or 1]
         tests = [results.wald_test(f"L[{t}] = L[{t + 1}]").pvalue < self.alpha for t in firsts]
         rates = {"size" if shift is None else "power": float(np.mean(tests))} if tests else {}
         if shift is not None:
@@ -217,12 +217,12 @@ class _Study(NamedTuple):
         n_coef = len(true.coef)
         entries = covered.iloc[n_coef:]
         positions, regions = [], []
-        for side, live, target in zip(SIDES, results.sample.nodes, true.positions, strict=True):
+        for side, active, target in zip(SIDES, results.sample.nodes, true.positions, strict=True):
             lower, upper = (
                 limit.to_numpy().T for limit in results.position_conf_int(self.alpha, side)
             )
-            positions.append(((lower <= target) & (target <= upper))[:, live].ravel())
-            for node in np.flatnonzero(live)[: MOST_REGIONS * bool(len(target))]:
+            positions.append(((lower <= target) & (target <= upper))[:, active].ravel())
+            for node in np.flatnonzero(active)[: MAX_REGIONS * bool(len(target))]:
                 regions.append(
                     results.position_region(node, self.alpha, side).contains(target[:, node])
                 )

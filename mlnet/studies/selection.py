@@ -7,9 +7,9 @@ import pandas as pd
 
 from mlnet.arguments import one_of, whole_number
 from mlnet.engine.sweep import serial_blas
-from mlnet.estimators.rank import MOST_RANK, Choice, Criterion, Field, choose_ranks
+from mlnet.estimators.rank import MAX_RANK, Choice, Criterion, Field, choose_ranks
 from mlnet.estimators.scree import scree
-from mlnet.estimators.separation import Sample
+from mlnet.design.sample import Sample
 from mlnet.families import Likelihood
 from mlnet.models.multilayer import MultilayerLSM
 from mlnet.results.lsm import LSMResults
@@ -82,7 +82,7 @@ def select_rank(
     model_or_data: Any,
     *,
     criterion: Criterion = "held-out",
-    max_rank: int = MOST_RANK,
+    max_rank: int = MAX_RANK,
     rng: Any = 0,
     n_jobs: int | None = None,
     **model_kwds: Any,

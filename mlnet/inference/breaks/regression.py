@@ -13,7 +13,7 @@ from mlnet.predictor.blocks import invert_stack
 Reference = Literal["Hotelling", "cosine", "permutation"]
 N_PERMUTATIONS = 1999
 #: With fewer denominator degrees of freedom than this, Hotelling's test has hardly any power.
-LEAST_DF = 4
+MIN_DF = 4
 
 
 class TermTest(NamedTuple):
@@ -42,12 +42,12 @@ def term_test(values: Array, design: Array, columns: slice, ordered: bool, seed:
         errors = (scaled.T[:, :, None] * residuals[:, None]).reshape(count, size)
         if ordered:
             # Equal-weighted cosines, as many as Lazarus, Lewis, Stock and Watson advise.
-            df = max(round(0.4 * count ** (2 / 3)), size + LEAST_DF - 1)
+            df = max(round(0.4 * count ** (2 / 3)), size + MIN_DF - 1)
             errors = fft.dct(errors, norm="ortho", axis=0)[1 : 1 + df]
             errors *= np.sqrt(max(count / df, _against_drift(weights, scaled, basis, df)))
         else:
             df = _hotelling_df(weights, scaled, basis, hat, width)
-        if size + LEAST_DF - 1 - 1e-6 <= df <= (spare if ordered else np.inf):
+        if size + MIN_DF - 1 - 1e-6 <= df <= (spare if ordered else np.inf):
             covariance = errors.T @ errors
             statistic = float(coef.ravel() @ invert_stack(covariance[None])[0] @ coef.ravel())
             pvalue = float(wald_pvalue(statistic, size, df))

@@ -8,7 +8,7 @@ from scipy import ndimage, sparse
 from mlnet._typing import Array
 
 #: Longer series are averaged over runs of consecutive layers, down to this many points.
-MOST_POINTS = 400
+MAX_POINTS = 400
 #: A layer this many typical increments away from both its neighbours is a passing shock.
 SHOCK = 3.5
 MAD_OF_NORMAL = 0.6745
@@ -38,7 +38,7 @@ class Series(NamedTuple):
         A point starts at ``edge``.
         """
         count = len(self.times)
-        width = -(-count // MOST_POINTS)
+        width = -(-count // MAX_POINTS)
         starts, point = np.unique(
             (np.arange(count) - (edge or 0)) // width, return_index=True, return_inverse=True
         )[1:]

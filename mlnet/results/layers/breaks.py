@@ -27,7 +27,7 @@ NULLS = {
     "drift": "the connection matrix drifts, perhaps with a trend, and has no lasting break",
 }
 #: The most breaks that are looked for, unless ``max_breaks`` says otherwise.
-MOST_BREAKS = 5
+MAX_BREAKS = 5
 
 
 class _Outcome(NamedTuple):
@@ -73,8 +73,8 @@ class _Timeline:
         mix = self._mix @ sparse.eye_array(len(view.labels), format="csr")[view.order]
         plain = self.series._replace(controls=self.series.controls[:, :0])
         halves = sparse.csr_array(step_contrasts(plain, np.array([len(self.starts) // 2])) @ mix)
-        df = covariance.of_combinations(halves, view.entries, turned=False)[1][0]
-        return covariance.of_contrasts(entry_contrasts(view, mix), turned=False), df
+        df = covariance.of_combinations(halves, view.entries, rotation_error=False)[1][0]
+        return covariance.of_contrasts(entry_contrasts(view, mix), rotation_error=False), df
 
     def constant(self, order: Array | None = None) -> Constant:
         """The exact null, on the points in their own order or in another."""
@@ -239,7 +239,7 @@ class Breaks(Report):
                 f"{len(view.order)} layers leave no room for two regimes of min_size={min_size}"
             )
         most, found = (
-            min(max_breaks or MOST_BREAKS, count // least - 1),
+            min(max_breaks or MAX_BREAKS, count // least - 1),
             Segmentation([], [], 0.0, 1.0),
         )
         if len(view.entries) and null == "constant":
@@ -250,7 +250,7 @@ class Breaks(Report):
         self.statistic, self.pvalue, self._capped = (
             found.statistic,
             found.pvalue,
-            len(found.dates) == (max_breaks or MOST_BREAKS),
+            len(found.dates) == (max_breaks or MAX_BREAKS),
         )
         self.breaks, self.intervals = (
             line.labels(found.dates).tolist(),

@@ -10,7 +10,7 @@ from mlnet._typing import Array
 from mlnet.arguments import checked_alpha
 from mlnet.data.labels import near_matches
 from mlnet.inference.breaks.jumps import jump_pvalues
-from mlnet.inference.covariance import Contrasts, Spread
+from mlnet.inference.covariance import Contrasts, VarianceBlocks
 from mlnet.inference.wald import wald_pvalue
 from mlnet.predictor.blocks import invert_stack
 from mlnet.report.summary import Summary, Table
@@ -18,7 +18,7 @@ from mlnet.results.layers.report import Difference, format_number
 from mlnet.results.layers.view import LayerView
 
 #: All pairs are compared only if the layers have no more entries than this in all.
-MOST_PAIRED_ENTRIES = 6000
+MAX_PAIRED_ENTRIES = 6000
 EXACTLY_EQUAL = "the two layers have exactly the same connection matrix"
 
 
@@ -26,7 +26,7 @@ class Differences(NamedTuple):
     """Between pairs of layers: the estimates ``(pairs, q)``, their covariances and their df."""
 
     values: Array
-    spread: Spread
+    spread: VarianceBlocks
     df: Array
 
     @classmethod
@@ -42,7 +42,7 @@ class Differences(NamedTuple):
             ),
             shape,
         )
-        spread, df = view.results.covariance.of_combinations(mix, view.entries, turned=entrywise)
+        spread, df = view.results.covariance.of_combinations(mix, view.entries, rotation_error=entrywise)
         return cls(view.values[second] - view.values[first], spread, df)
 
     def joint(self) -> tuple[Array, Array]:
@@ -136,25 +136,25 @@ def adjacent_tests(
 def pairwise_tests(view: LayerView, alpha: float, correction: str | None) -> pd.DataFrame:
     """See `LSMResults.pairwise_tests`."""
     order, width, covariance = view.order, len(view.entries), view.results.covariance
-    if (size := len(order) * max(width, 4)) > MOST_PAIRED_ENTRIES:
+    if (size := len(order) * max(width, 4)) > MAX_PAIRED_ENTRIES:
         raise ValueError(
             f"{len(order):,} layers with {size:,} entries are too many to compare in pairs, and "
-            f"the limit is {MOST_PAIRED_ENTRIES:,} entries; use adjacent_tests or compare_groups"
+            f"the limit is {MAX_PAIRED_ENTRIES:,} entries; use adjacent_tests or compare_groups"
         )
     count = len(order)
     each = sparse.eye_array(len(view.labels), format="csr")[order]
-    matrix = covariance.of_contrasts(entry_contrasts(view, each), turned=False).reshape(
+    matrix = covariance.of_contrasts(entry_contrasts(view, each), rotation_error=False).reshape(
         count, width, count, width
     )
     a, b = np.triu_indices(count, 1)
     blocks = matrix[a, :, a] + matrix[b, :, b] - matrix[a, :, b] - matrix[b, :, a]
     # A pair gets the degrees of freedom of its worse layer, each against the one before it.
-    df = covariance.of_combinations(each - each[np.r_[1, : count - 1]], view.entries, turned=False)[
+    df = covariance.of_combinations(each - each[np.r_[1, : count - 1]], view.entries, rotation_error=False)[
         1
     ]
     values = view.values[order[b]] - view.values[order[a]]
     statistics, pvalues = Differences(
-        values, Spread(blocks, 0 * values), np.minimum(df[a], df[b])
+        values, VarianceBlocks(blocks, 0 * values), np.minimum(df[a], df[b])
     ).joint()
     table = _tests(view, order[a], order[b], statistics, pvalues, alpha, correction)
     table.attrs["null"] = EXACTLY_EQUAL

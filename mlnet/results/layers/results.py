@@ -73,7 +73,7 @@ class LayerResults(RestrictionResults):
     def layer_distances(self) -> pd.DataFrame:
         """The effect size between every two layers."""
         view = self._view
-        if len(view.order) > (most := comparisons.MOST_PAIRED_ENTRIES // 2):
+        if len(view.order) > (most := comparisons.MAX_PAIRED_ENTRIES // 2):
             raise ValueError(
                 f"{len(view.order):,} layers are too many for distances; the limit is {most:,}"
             )

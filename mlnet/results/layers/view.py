@@ -53,15 +53,15 @@ class LayerView:
                 else "rank=0 has no matrix"
             )
             raise ValueError(f"layers cannot be compared: a model with {cause}")
-        sequence, live = model.network.sequence, results.sample.layers
-        self.order = np.flatnonzero(live) if sequence is None else sequence[live[sequence]]
+        sequence, active = model.network.sequence, results.sample.layers
+        self.order = np.flatnonzero(active) if sequence is None else sequence[active[sequence]]
         if len(self.order) < 2:
             raise ValueError("layers cannot be compared: there is only one")
         self.labels, self.entries = model.layers, layout.entries[results.clear_entries]
         self.stems = [
             stem for stem, clear in zip(layout.stems, results.clear_entries, strict=True) if clear
         ]
-        self.values = results.connection.reshape(len(live), -1)[:, self.entries]
+        self.values = results.connection.reshape(len(active), -1)[:, self.entries]
         rows, columns = np.divmod(self.entries, results.rank[1])
         # An undirected entry off the diagonal stands for two.
         self._sizes = np.sqrt(1 + (rows != columns) * (not model.directed))

@@ -1,0 +1,85 @@
+"""Regress each covariate on the fixed effects, to nearly full precision."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from mlnet._typing import Array
+from mlnet.design.sample import Sample
+from mlnet.design.shape import ModelShape
+from mlnet.engine.source import Cells
+from mlnet.engine.sweep import layer_sums
+from mlnet.families import Gaussian, likelihood_for
+from mlnet.optimize.hessian import solve
+from mlnet.optimize.point import Point
+from mlnet.predictor.blocks import reciprocal
+from mlnet.predictor.structure import Structure
+
+#: The regression is solved to this share of the covariate's spread within layers.
+PRECISION = 1e-12
+#: The relative error of a number that has been through a few operations in each precision.
+SINGLE_ROUNDING, DOUBLE_ROUNDING = 2e-7, 2e-14
+
+
+class Partialled(NamedTuple):
+    """A covariate and its least-squares fit on the fixed effects.
+
+    Attributes
+    ----------
+    effects
+        The sender effects and the receiver effects, ``(T or 1, n)``, and the absorbed ones.
+    error
+        A bound on the norm of the residuals that rounding alone would leave.
+    """
+
+    values: Array
+    effects: tuple[Array, Array, Array]
+    error: float
+
+    def on(self, cells: Cells) -> Array:
+        """The residuals on a tile, zero in the cells that do not count."""
+        tile, (sender, receiver, absorbed) = cells.tile, self.effects
+        rest = np.broadcast_to(tile.cut(self.values), tile.shape) - tile.senders(sender)[..., None]
+        rest -= tile.receivers(receiver)[:, None]
+        if cells.source.absorbed:
+            rest -= tile.cut(cells.source.absorbed.on_cells(absorbed))
+        return cells.blank(rest)
+
+
+def partial_out(sample: Sample) -> list[Partialled]:
+    """Fit each of the sample's covariates on the effects, with equal weights."""
+    source, (n_layers, *n_nodes) = sample.source, sample.source.shape
+    bare = replace(source, covariates=(), offset=None, trials=None, dtype=np.float64)
+    zero = Structure.without_dimensions(
+        *(np.zeros((n_layers, n)) for n in n_nodes), np.zeros(source.absorbed.size)
+    )
+    problem, params = ModelShape((0, 0)).problem(
+        sample._replace(source=bare), likelihood_for(Gaussian()), zero
+    )
+    point, counts = Point(problem, params), sample.counts.rows.sum(axis=1)
+
+    def fit(values: Array) -> Partialled:
+        (totals,) = layer_sums(bare, lambda cells: [cells.weights() * cells.tile.cut(values)])
+        means = (totals * reciprocal(counts))[:, None, None]
+
+        def centred(cells: Cells) -> Array:
+            return cells.weights() * (cells.tile.cut(values) - cells.tile.cut(means))
+
+        squares = layer_sums(bare, lambda cells: [np.square(centred(cells))]).sum()
+        score = point.parameter_score(centred)
+        fitted = problem.predictor.factors(solve(point, score, absolute=PRECISION**2 * squares)[0])
+        size = np.sqrt(squares + counts @ means.ravel() ** 2)
+        error = 10 * PRECISION * np.sqrt(squares) + _rounding(values) * size
+        half = means[:, 0] / 2
+        return Partialled(values, (fitted.row + half, fitted.column + half, fitted.coef), error)
+
+    return list(map(fit, source.covariates))
+
+
+def _rounding(values: Array) -> float:
+    """Stata and Parquet files often hold single precision. Whole numbers are exact in it."""
+    with np.errstate(over="ignore"):
+        single = all(np.array_equal(layer, layer.astype(np.float32)) for layer in values)
+    whole = single and all(np.array_equal(layer, layer.round()) for layer in values)
+    return SINGLE_ROUNDING if single and not whole else DOUBLE_ROUNDING

@@ -1,0 +1,81 @@
+"""Further starts, for a likelihood that may have several maxima."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from mlnet._typing import Array
+from mlnet.estimators.search import penalised, divergence_bound
+from mlnet.design.sample import Sample
+from mlnet.estimators.starts import (
+    Baseline,
+    random_start,
+    residual_strength,
+    spectral_start,
+    shrunk_start,
+)
+from mlnet.predictor.normalize import normalize
+from mlnet.optimize.newton import maximize
+from mlnet.optimize.point import Point
+from mlnet.predictor.node_blocks import PositionedBlocks
+from mlnet.optimize.settings import Settings
+from mlnet.predictor.structure import Structure
+from mlnet.predictor.tucker import Tucker
+
+
+def extra_starts(
+    sample: Sample,
+    baseline: Baseline,
+    settings: Settings,
+    first: Point,
+    penalty: float,
+) -> Iterator[Array]:
+    """All starts but the first: a larger fit without one dimension or another, then random ones."""
+    n_starts, rank, predictor = settings.n_starts, baseline.form.rank, first.problem.predictor
+    assert isinstance(predictor, Tucker)
+    if n_starts is None:
+        doubtful = penalty or _has_competing_dimension(sample, first, rank, settings)
+        n_starts = settings.policy.max_starts if doubtful else 1
+    if n_starts == 1:
+        return
+    truncations = _truncations(sample, baseline, rank, settings, penalty)[: n_starts - 1]
+    yield from map(predictor.packed, truncations)
+    for number in range(n_starts - 1 - len(truncations)):
+        yield predictor.packed(random_start(sample, baseline, rank, (settings.seed, number)))
+
+
+def _has_competing_dimension(sample: Sample, point: Point, rank: tuple[int, int], settings: Settings) -> bool:
+    """Whether the residuals hold a dimension that might replace the weakest fitted one."""
+    blocks = point.blocks
+    assert isinstance(blocks, PositionedBlocks)
+    informations = (side.positions.information for side in (blocks.senders, blocks.receivers))
+    weakest = min(
+        np.linalg.eigvalsh(each[:k, :k].sum(axis=-1))[0]
+        for each, k in zip(informations, rank, strict=True)
+    )
+    strength, noise = residual_strength(sample, point, settings.seed)
+    policy = settings.policy
+    share = policy.competing_structure if strength > 2 * noise else policy.competing_noise
+    return bool(strength > share * weakest)
+
+
+def _truncations(
+    sample: Sample, baseline: Baseline, rank: tuple[int, int], settings: penalty: float
+) -> list[Structure]:
+    larger = (rank[0] + 1, rank[1] + 1)
+    form, likelihood = baseline.form, baseline.likelihood
+    if any(np.add(larger, form.degree_rank or 0) > [active.sum() - 2 for active in sample.nodes]):
+        return []
+    problem, params = form.problem(
+        sample, likelihood, spectral_start(sample, baseline, larger, settings.seed)
+    )
+    problem = penalised(problem, baseline, max(penalty, 0.1))
+    rough = replace(settings.stopping, maxiter=min(settings.stopping.maxiter, 10), tol=1.0)
+    params = maximize(problem, params, rough, divergence_bound(problem, params, baseline, settings.policy)).point.params
+    assert isinstance(problem.predictor, Tucker)
+    fitted = normalize(problem.predictor.plain(params), sample.nodes, form.centred)
+    return [
+        shrunk_start(fitted.rotated(*(np.delete(np.eye(k), k - back, axis=0) for k in larger)), likelihood)
+        for back in range(1, min(min(larger), 3) + 1)
+    ]

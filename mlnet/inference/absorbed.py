@@ -1,0 +1,92 @@
+"""Partial absorbed effects out of a fit, so that the rest of inference need not know of them.
+
+They are partialled out of the covariates exactly, and out of the positions by giving the matrices
+a weighted mean of zero. What is left is a model without them, whose matrices are reported less
+their mean. For pair effects that is exact where each cell's information is the product of a factor
+for its pair and one for its layer.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from mlnet._typing import Array
+from mlnet.engine.absorbed import AbsorbedEffects
+from mlnet.engine.margins import Terms, margins_and_pairs
+from mlnet.engine.source import Cells
+from mlnet.optimize.point import Point
+from mlnet.policy import Policy
+from mlnet.predictor.blocks import reciprocal
+from mlnet.predictor.tucker import Tucker
+
+
+def partial_out_absorbed(point: Point, coef_directions: Sequence[Array]) -> tuple[Point, Array]:
+    """The same fit with the effects as an offset, and the ``(p, size)`` shifts of the covariates.
+
+    ``coef_directions`` are the columns of the inverse Hessian that belong to the coefficients.
+    """
+    problem, predictor, source = point.problem, point.problem.predictor, point.problem.source
+    assert isinstance(predictor, Tucker)
+    absorbed, count, weights = source.absorbed, len(source.covariates), point.layer_weights.ravel()
+    fitted = predictor.structure(point.params)
+    mean = np.tensordot(weights / weights.sum(), fitted.connection, 1)
+    at = fitted.with_centred_connection(weights, absorbed)
+    moves = np.zeros((count, len(at.coef)))
+    for move, direction in zip(moves, coef_directions, strict=True):
+        # When a coefficient moves, so do the effects, and so does the mean latent term in them.
+        step = predictor.structure(direction)
+        moved = at._replace(connection=step.connection, coef=step.coef)
+        move[:] = moved.with_centred_connection(weights, absorbed).coef
+        move[count:] += absorbed.spanning(
+            step.sender.T @ mean @ at.receiver + at.sender.T @ mean @ step.receiver
+        )
+    shifts = np.linalg.solve(moves[:, :count], moves[:, count:])
+    offset = absorbed.on_cells(at.coef[count:] - at.coef[:count] @ shifts)
+    pairs = zip(source.covariates, shifts, strict=True)
+    source = replace(
+        source,
+        covariates=tuple(x + absorbed.on_cells(shift) for x, shift in pairs),
+        offset=offset if source.offset is None else source.offset + offset,
+        absorbed=AbsorbedEffects(),
+    )
+    at = at._replace(coef=at.coef[:count])
+    without = Tucker(at, predictor.nodes, predictor.symmetric)
+    return Point(replace(problem, source=source, predictor=without), without.join(at)), shifts
+
+
+def absorbed_bias_score(point: Point, dispersion: float, policy: Policy) -> Array:
+    """The second-order score of the effects' own errors, were their cells independent.
+
+    A pair's residuals sum to zero, so no sign flip of them shows this term. Under a log link it
+    moves nothing but the effects.
+    """
+    source, fitted = point.problem.source, point.surface
+    variance = source.absorbed.on_cells(dispersion * reciprocal(point.information.absorbed))
+
+    def scores(cells: Cells) -> Array:
+        limit = policy.max_predictor_variance * fitted.on(cells).unit ** 2
+        shift = fitted.mean_curvature(cells) * np.minimum(cells.tile.cut(variance), limit) / 2
+        return (-point.residuals(cells)[1] * shift).astype(source.dtype)
+
+    return point.parameter_score(scores)
+
+
+def serial_inflation(point: Point, connection: Array) -> Array:
+    """``(k,)``: what serial correlation multiplies the noise in each sender dimension by.
+
+    It is the variance of a pair's residuals summed along the dimension's path over the layers,
+    over the variance that independent residuals would give.
+    """
+    paths = [
+        np.linalg.svd(rows, full_matrices=False)[0][:, 0, None, None]
+        for rows in connection.swapaxes(0, 1)
+    ]
+
+    def kernel(cells: Cells) -> Terms:
+        pearson = point.pearson(cells)
+        along = [cells.tile.cut(path) * pearson for path in paths]
+        return along, [np.vdot(values, values) for values in along]
+
+    _, independent, by_pair = margins_and_pairs(point.problem.source, kernel, [])
+    return np.maximum([np.vdot(sums, sums) for sums in by_pair] * reciprocal(independent), 1)

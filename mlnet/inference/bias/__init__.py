@@ -1,0 +1,1 @@
+"""The second-order bias of a maximum, and its removal."""

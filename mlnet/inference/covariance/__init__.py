@@ -1,0 +1,1 @@
+"""The sandwich covariance: which cells are summed, and the sum of their squares."""

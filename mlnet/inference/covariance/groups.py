@@ -1,0 +1,145 @@
+"""Which cells are added up before their errors are squared."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from mlnet._typing import Array
+from mlnet.engine.source import Cells, Source
+from mlnet.inference.influence.base import CellFunctions, Influence
+from mlnet.optimize.point import FittedPredictor
+
+CovType = Literal["pair", "HC0", "nonrobust", "cluster"]
+
+
+class Grouping(NamedTuple):
+    """Which cells are taken to be independent, and what stands in for their scores.
+
+    Attributes
+    ----------
+    corrected
+        Use the small-sample correction: scores scaled up for their leverage, and estimated degrees
+        of freedom.
+    scale
+        The dispersion that ``"nonrobust"`` assumes, for all layers or ``(T, 1, 1)``.
+    groups
+        For ``"cluster"``, the numbers of the clusters in each way. They broadcast to the cells.
+    """
+
+    cov_type: CovType
+    corrected: bool
+    scale: float | Array = 1.0
+    groups: tuple[Array, ...] = ()
+
+    @property
+    def clustered(self) -> bool:
+        """Whether a group may hold cells of several layers."""
+        return self.cov_type in ("pair", "cluster")
+
+
+def cell_scores(
+    influence: Influence, grouping: Grouping, cells: Cells, fitted: FittedPredictor
+) -> Array:
+    """``(T, 1, rows, columns)``: what stands in for the true scores of a fit's cells."""
+    if grouping.corrected and influence.jackknife_scores is not None:
+        return influence.jackknife_scores[cells.tile][:, None]
+    score, weight = fitted.unweighted(cells)
+    if grouping.cov_type == "nonrobust":
+        weight *= cells.tile.cut(np.reshape(grouping.scale, (-1, 1, 1)))
+        score = np.sqrt(weight)
+    elif grouping.corrected:
+        score /= 1 - influence.leverage.on(weight, cells)
+    return cells.weigh(score)[:, None]
+
+
+def count_pairs(source: Source) -> int:
+    """The unordered pairs, with those of a node and itself; or all cells of a bipartite layer."""
+    n1, n2 = source.shape[1:]
+    return n1 * n2 if source.bipartite else n1 * (n1 + 1) // 2
+
+
+class PairBlock:
+    """A tile through all layers together with its mirror, which makes whole pairs.
+
+    Attributes
+    ----------
+    halves
+        The cells and their scores, ``(T, 1, rows, columns)``: the tile's, and a distinct mirror's.
+    """
+
+    def __init__(self, influence: Influence, grouping: Grouping, cells: Cells) -> None:
+        self._clustered, self._source, self._tile = grouping.clustered, cells.source, cells.tile
+        self._own_mirror = cells.source.bipartite or cells.tile.rows == cells.tile.columns
+        both = [cells] if self._own_mirror else [cells, Cells(cells.source, cells.tile.mirror)]
+        self.halves = [
+            (half, cell_scores(influence, grouping, half, influence.surface)) for half in both
+        ]
+
+    @property
+    def pairs(self) -> Array:
+        """The number of each of its pairs, below `count_pairs`."""
+        i, j = np.mgrid[self._tile.rows, self._tile.columns]
+        if self._source.bipartite:
+            return self._listed(i * self._source.shape[2] + j)
+        high = np.maximum(i, j)
+        return self._listed(high * (high + 1) // 2 + np.minimum(i, j))
+
+    @property
+    def n_used(self) -> int:
+        """How many of its pairs have a score."""
+        used = [1.0 * scores.any(axis=(0, 1)) for _, scores in self.halves]
+        return np.count_nonzero(self._folded(used[0], used[-1].T))
+
+    def errors(self, functions: CellFunctions) -> Array:
+        """``(T, q, groups)``: the functions times the scores, by pair or by cell, in each layer."""
+        (cells, scores), (mirror, mirror_scores) = self.halves[0], self.halves[-1]
+        values = functions.on(cells)
+        values *= scores
+        paired = self._clustered or self._source.symmetric
+        if self._source.bipartite or (self._own_mirror and not paired):
+            return flat_cells(values)
+        mirrored = functions.on(mirror, transpose=True)
+        mirrored *= np.ascontiguousarray(mirror_scores.swapaxes(2, 3))
+        if paired:
+            return self._folded(values, mirrored)
+        return np.concatenate([flat_cells(values), flat_cells(mirrored)], axis=-1)
+
+    def group_errors(self, functions: CellFunctions) -> Array:
+        """`errors`, summed to ``(1, q, pairs)`` if the groups run through the layers."""
+        if not self._clustered:
+            return self.errors(functions)
+        halves = [functions.through_layers(half, scores[:, 0]) for half, scores in self.halves]
+        return self._folded(halves[0], halves[-1].mT)[None]
+
+    def _folded(self, values: Array, mirrored: Array) -> Array:
+        """Add the two directions of each pair, in place, and list the pairs."""
+        if not self._source.bipartite:
+            values += mirrored
+            if self._own_mirror:
+                np.einsum("...ii->...i", values)[:] /= 2
+        return self._listed(values)
+
+    def _listed(self, values: Array) -> Array:
+        if self._source.bipartite or not self._own_mirror:
+            return flat_cells(values)
+        return flat_cells(values).take(np.flatnonzero(np.tri(values.shape[-1])), axis=-1)
+
+
+def flat_cells(values: Array) -> Array:
+    """With the rows and columns of a tile as one axis."""
+    return values.reshape(*values.shape[:-2], values.shape[-2] * values.shape[-1])
+
+
+def sum_by_cluster(errors: Array, clusters: Array, count: int, by_layer: bool) -> Array:
+    """From ``(T, q, rows, columns)`` to ``(T, q, count)``, or unless ``by_layer`` to ``(1, q, count)``."""
+    n_layers, width, *tile = errors.shape
+    n_sums = n_layers if by_layer else 1
+    if not width:
+        return np.zeros((n_sums, 0, count))
+    layers = by_layer * np.arange(n_layers)[:, None, None]
+    rows = np.broadcast_to(layers * count + clusters, (n_layers, *tile)).ravel()
+    starts = np.arange(len(rows) + 1)
+    member = sparse.csc_array((np.ones(len(rows)), rows, starts), (n_sums * count, len(rows)))
+    sums = member @ np.moveaxis(errors, 1, -1).reshape(-1, width)
+    return sums.reshape(n_sums, count, width).mT

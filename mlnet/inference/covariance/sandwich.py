@@ -1,0 +1,268 @@
+"""The one covariance estimator: the sum over independent groups of their squared errors.
+
+Groups are pairs, the user's clusters, or single cells. Only the diagonal blocks are formed at once.
+The covariance of any other contrast is computed when a test asks for it.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from mlnet._typing import Array
+from mlnet.errors import Refusal
+from mlnet.inference.covariance.blocks import (
+    Contrasts,
+    VarianceBlocks,
+    combine,
+    fourth_powers,
+    wishart_df,
+)
+from mlnet.inference.covariance.groups import Grouping
+from mlnet.inference.covariance.loadings import Loadings
+from mlnet.inference.covariance.sums import Squares, cluster_errors, direct_errors
+from mlnet.inference.influence.base import Influence
+from mlnet.policy import Policy
+from mlnet.predictor.blocks import invert_stack, matrix_function
+from mlnet.predictor.factors import gram
+from mlnet.predictor.structure import Structure
+
+#: A layer's matrix needs its cells in this many clusters for each of its entries.
+CLUSTERS_PER_ENTRY = 2
+#: The errors of some groups, and the sign with which their squares count.
+Signed = tuple[Array, int]
+
+
+class GroupErrors(NamedTuple):
+    """What some groups, along the last axis, add to the errors. Their squares count by ``sign``.
+
+    Attributes
+    ----------
+    coef : (p, groups)
+    entries : (layers, k1 k2, groups)
+    """
+
+    coef: Array
+    entries: Array
+    sign: int = 1
+
+
+class Sandwich:
+    """The covariance of the coefficients, the connection matrices and each node's position.
+
+    Positions stay clustered by pair under the user's clusters, since one of those may hold all that
+    is known of a node.
+
+    Attributes
+    ----------
+    coef, connection, sender, receiver : VarianceBlocks
+        One block for the coefficients, one for each layer and one for each node.
+    angle_bse : (angles,)
+        The standard errors of the angles of the normalising rotation.
+    max_df : float
+        The number of clusters less one.
+    """
+
+    def __init__(
+        self, influence: Influence, structure: Structure, grouping: Grouping, policy: Policy
+    ) -> None:
+        self.influence, self.structure, self.grouping = influence, structure, grouping
+        exact = _can_be_exact(influence, grouping, policy)
+        self._loadings = loadings = Loadings.of(influence, structure, exact)
+        self._squares = squares = Squares(influence, grouping, loadings)
+        self.max_df = squares.n_pairs - 1.0 if grouping.clustered else np.inf
+
+        def whole(direct: VarianceBlocks, loading: Array, cross: Array | float) -> VarianceBlocks:
+            blocks = direct.blocks + _through_shared(loading, cross, squares.shared)
+            return VarianceBlocks(blocks, direct.fourth, self.max_df)
+
+        self.coef = whole(VarianceBlocks(np.zeros(1), squares.coef_fourth[None]), loadings.coef[None], 0)
+        self.connection = whole(squares.direct, loadings.connection, squares.cross)
+        self.sender, self.receiver = map(whole, squares.nodes, loadings.nodes, (0, 0))
+        self.angle_bse = np.sqrt(np.vecdot(loadings.angles @ squares.shared, loadings.angles))
+        self._clusters: list[tuple[Array, Array]] = []
+        if grouping.groups:
+            self._sum_clusters(policy)
+        if influence.extra_variance is not None:
+            parts = (self.connection, self.sender, self.receiver)
+            for part, extra in zip(parts, influence.extra_variance, strict=True):
+                part.blocks[:] += extra
+
+    def _sum_clusters(self, policy: Policy) -> None:
+        ways = list(self.grouping.groups)
+        if len(ways) == 2:
+            # Cameron, Gelbach and Miller (2011): the two ways, less their intersection.
+            both = ways[0] * (ways[1].max() + 1) + ways[1]
+            ways.append(np.unique(both, return_inverse=True)[1].reshape(both.shape))
+        n_layers, n_entries, n_shared = self._loadings.connection.shape
+        count = sum(int(way.max()) + 1 for way in ways)
+        if (size := 8 * count * (n_layers * n_entries + n_shared)) > policy.max_bytes:
+            raise Refusal(
+                f"{count:,} clusters would take {size / 1e9:.1f} GB, and the limit is "
+                f"{policy.max_bytes / 1e9:g} GB; use fewer clusters, or cov_type='pair' or 'HC0'"
+            )
+        self._clusters = cluster_errors(self.influence, self.grouping, self._loadings, ways)
+        n_coef = len(self.structure.coef)
+        for direct, shared in self._clusters[:2]:
+            used = np.count_nonzero(direct.any(axis=(0, 1)) | shared.any(axis=0))
+            self.max_df = min(self.max_df, used - 1.0)
+            by_layer = np.count_nonzero(direct.any(axis=1), axis=1)
+            fewest = by_layer[by_layer > 0].min(initial=used)
+            if n_entries + n_coef and fewest < max(CLUSTERS_PER_ENTRY * n_entries, n_coef + 1):
+                raise Refusal(
+                    f"there are too few clusters: {fewest} in a layer, for {n_entries} entries in "
+                    f"its matrix and {n_coef} coefficients. To let layers vary as wholes, use "
+                    "compare_groups, regress_layers or break_test"
+                )
+        errors = list(self.group_errors(np.arange(n_layers), True))
+        self.coef = self._squared((part.coef[None], part.sign) for part in errors)
+        self.connection = self._squared((part.entries, part.sign) for part in errors)
+
+    def group_errors(self, layers: Array, rotation_error: bool) -> Iterator[GroupErrors]:
+        """The errors in the coefficients and in the given layers, some groups at a time.
+
+        ``rotation_error`` counts the error in the axes that the normalisation picks.
+        """
+        loadings = self._layer_loadings(rotation_error)[layers]
+        parts = (
+            (direct, self._squares.by_pair[:, pairs], 1)
+            for pairs, direct in direct_errors(self.influence, self.grouping, layers)
+        )
+        if self._clusters:
+            ways = zip(self._clusters, (1, 1, -1), strict=False)
+            parts = ((direct[layers], shared, sign) for (direct, shared), sign in ways)
+        for direct, shared, sign in parts:
+            if loadings.any():
+                direct = direct + np.tensordot(loadings.astype(shared.dtype), shared, 1)
+            yield GroupErrors(self._loadings.coef @ shared, direct, sign)
+
+    def _layer_loadings(self, rotation_error: bool) -> Array:
+        return self._loadings.connection if rotation_error else self._loadings.compared
+
+    def of_contrasts(self, contrasts: Contrasts, rotation_error: bool = True) -> Array:
+        """The covariance matrix of some linear combinations of the estimates."""
+        if self.grouping.clustered:
+            totals = np.zeros((2, *(len(contrasts.coef),) * 2))
+            for errors, sign in self._contrast_errors(contrasts, rotation_error):
+                totals[int(sign < 0)] += gram(errors)
+            matrix = self._difference(*totals)
+        else:
+            # A cell has a direct effect on one layer only, so the sums of squares are enough.
+            squares, layers = self._squares, contrasts.layers
+            loadings = contrasts.on_layers(self._layer_loadings(rotation_error)[layers])
+            loadings += contrasts.coef @ self._loadings.coef
+            cross = contrasts.on_layers(squares.cross[layers])
+            matrix = contrasts.within_layers(squares.direct.blocks)
+            matrix += _through_shared(loadings, cross, squares.shared)
+        if self.influence.extra_variance is not None:
+            matrix += contrasts.within_layers(self.influence.extra_variance.connection)
+        return matrix
+
+    def of_combinations(
+        self, mix: sparse.csr_array, entries: Array, rotation_error: bool
+    ) -> tuple[VarianceBlocks, Array]:
+        """Each of many weighted sums of layers on its own: its covariance, and Hotelling's df.
+
+        ``mix`` is ``(sums, T)``, and ``entries`` are positions in a flattened matrix.
+        """
+
+        def independent(blocks: Array) -> Array:
+            return combine(mix**2, blocks[:, entries][..., entries])
+
+        if self.grouping.clustered:
+            variance = self._squared(self._combined_errors(mix, entries, rotation_error))
+        else:
+            squares, loadings = self._squares, self._layer_loadings(rotation_error)
+            loadings, cross = (combine(mix, part[:, entries]) for part in (loadings, squares.cross))
+            blocks = independent(squares.direct.blocks)
+            blocks += _through_shared(loadings, cross, squares.shared)
+            variance = VarianceBlocks(blocks, np.zeros(blocks.shape[:2]))
+        if self.influence.extra_variance is not None:
+            variance.blocks[:] += independent(self.influence.extra_variance.connection)
+        if not self.grouping.corrected:
+            plain = VarianceBlocks(variance.blocks, 0 * variance.fourth)
+            return plain, np.full(mix.shape[0], np.inf)
+        errors = self._combined_errors(mix, entries, rotation_error)
+        return variance, self._joint_df(variance.blocks, errors)
+
+    def separate_df(self, contrasts: Contrasts, rotation_error: bool, matrix: Array) -> Array:
+        """The degrees of freedom of each contrast, given their covariance matrix."""
+        errors = self._contrast_errors(contrasts, rotation_error)
+        fourth = np.sum([fourth_powers(part) for part, sign in errors if sign > 0], axis=0)
+        return VarianceBlocks(matrix[None], fourth[None], self.max_df).df[0]
+
+    def joint_df(self, contrasts: Contrasts, rotation_error: bool, matrix: Array) -> float:
+        """Those of the Wishart matrix that varies as much as their covariance matrix does."""
+        errors = self._contrast_errors(contrasts, rotation_error)
+        return float(self._joint_df(matrix[None], ((part[None], sign) for part, sign in errors))[0])
+
+    def node_difference(self, side: int, first: int, second: int) -> Array:
+        """The covariance of the difference between two nodes' positions."""
+        loadings, both = self._loadings.nodes[side], [first, second]
+        moved = loadings[first] - loadings[second]
+        matrix = self._squares.nodes[side].blocks[both].sum(axis=0)
+        matrix += moved @ self._squares.shared @ moved.T
+        extra = self.influence.extra_variance
+        return matrix if extra is None else matrix + extra[1 + side][both].sum(axis=0)
+
+    def _contrast_errors(self, contrasts: Contrasts, rotation_error: bool) -> Iterator[Signed]:
+        for coef, entries, sign in self.group_errors(contrasts.layers, rotation_error):
+            errors = contrasts.on_layers(entries)
+            yield (errors + contrasts.coef @ coef if contrasts.coef.any() else errors), sign
+
+    def _combined_errors(
+        self, mix: sparse.csr_array, entries: Array, rotation_error: bool
+    ) -> Iterator[Signed]:
+        layers = np.unique(mix.indices)
+        for _, errors, sign in self.group_errors(layers, rotation_error):
+            chosen = errors if len(entries) == errors.shape[1] else errors[:, entries]
+            yield combine(mix[:, layers], chosen), sign
+
+    def _squared(self, errors: Iterable[Signed]) -> VarianceBlocks:
+        """The blocks of errors ``(batch, d, groups)``."""
+        parts: list[VarianceBlocks] = []
+        for part, sign in errors:
+            parts = parts or [VarianceBlocks.zeros(*part.shape[:2]) for _ in range(2)]
+            parts[sign < 0].add(VarianceBlocks.of(part))
+        blocks = self._difference(parts[0].blocks, parts[1].blocks)
+        return VarianceBlocks(blocks, parts[0].fourth, self.max_df)
+
+    def _joint_df(self, blocks: Array, errors: Iterable[Signed]) -> Array:
+        precision, squared_shares = invert_stack(blocks), np.zeros(len(blocks))
+        for part, sign in errors:
+            shares = np.einsum("bag,bag->bg", part, precision.astype(part.dtype) @ part)
+            squared_shares += (sign > 0) * np.vecdot(shares, shares)
+        return wishart_df(squared_shares, blocks.shape[-1], self.max_df)
+
+    def _difference(self, added: Array, subtracted: Array) -> Array:
+        """That of two-way clustering, which must not turn negative by chance.
+
+        With the small-sample correction it keeps half of the sum in every direction, as it does in
+        the population unless the cells of a cluster are negatively correlated.
+        """
+        if not subtracted.any():
+            return added
+        spread = np.sqrt(np.einsum("...aa->...a", added)).clip(1e-150)[..., None]
+        sizes, axes = np.linalg.eigh(added / spread / spread.mT)
+        roots = np.sqrt(sizes.clip(1e-12))[..., None, :]
+        into, back = axes / roots / spread, axes * roots * spread
+        least = 0.5 * self.grouping.corrected
+        shares = matrix_function(into.mT @ subtracted @ into, lambda lost: (1 - lost).clip(least))
+        return back @ shares @ back.mT
+
+
+def _can_be_exact(influence: Influence, grouping: Grouping, policy: Policy) -> bool:
+    """Groups that split a pair's layers cost the square of the shared parameters for every cell."""
+    if influence.exact is None:
+        return False
+    if grouping.clustered and all(len(way) == 1 for way in grouping.groups):
+        return True
+    flops = 2.0 * influence.surface.source.y.size * influence.exact.coef.shape[1] ** 2
+    return policy.influence == "exact" or flops <= policy.max_flops
+
+
+def _through_shared(loadings: Array, cross: Array | float, shared: Array) -> Array:
+    """What the shared errors add to the covariance of the direct ones."""
+    half = gram(loadings, cross + loadings @ shared / 2)
+    return half + half.swapaxes(-1, -2)

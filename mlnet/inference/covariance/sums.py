@@ -1,0 +1,186 @@
+"""The sweeps over the cells that a sandwich is made of.
+
+A group of cells causes the error ``direct + loadings shared`` in a layer's entries. ``direct`` comes
+from its cells in that layer, and ``shared`` is its effect on the quantities of `Loadings`.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from mlnet._typing import Array
+from mlnet.engine.source import Cells, Source
+from mlnet.engine.sweep import sweep
+from mlnet.engine.tiles import Tile, by_pair_block
+from mlnet.inference.covariance.blocks import VarianceBlocks, fourth_powers
+from mlnet.inference.covariance.groups import (
+    Grouping,
+    PairBlock,
+    cell_scores,
+    count_pairs,
+    flat_cells,
+    sum_by_cluster,
+)
+from mlnet.inference.covariance.loadings import Loadings
+from mlnet.inference.influence.base import Influence
+from mlnet.predictor.factors import gram
+
+
+class Squares:
+    """The squares and products of the errors, summed over pairs or over single cells.
+
+    Attributes
+    ----------
+    direct, nodes : VarianceBlocks
+        For each layer's entries, and for each side's positions, those of the direct errors. Where
+        the shared errors are of first order, the fourth powers are those of the whole error.
+    cross : (T, k1 k2, S)
+    shared : (S, S)
+    coef_fourth : (p,)
+    by_pair : (S, pairs)
+        Each pair's shared errors, if the groups are pairs.
+    n_pairs : int
+        How many pairs have a score.
+    """
+
+    def __init__(self, influence: Influence, grouping: Grouping, loadings: Loadings) -> None:
+        source, (n_layers, n_entries, n_shared) = influence.surface.source, loadings.connection.shape
+        self.direct = VarianceBlocks.zeros(n_layers, n_entries)
+        self.nodes = [VarianceBlocks.zeros(*side.shape[:2]) for side in loadings.nodes]
+        self.cross, self.shared = np.zeros(loadings.connection.shape), np.zeros((n_shared, n_shared))
+        self.coef_fourth, self.n_pairs = np.zeros(len(loadings.coef)), 0
+        dtype = float if loadings.exact else source.dtype
+        self.by_pair = np.zeros((n_shared, grouping.clustered * count_pairs(source)), dtype)
+
+        tiles = _tiles(source, loadings, by_layer=not grouping.clustered)
+        kernel = partial(_block_squares, influence, grouping, loadings)
+        for tile, part in sweep(source, kernel, tiles):
+            self.direct.add(part.direct)
+            self.cross += part.cross
+            self.shared += part.shared
+            spans = [(tile.rows, tile.columns), (tile.columns, tile.rows)]
+            for span, sides in zip(spans, part.nodes, strict=False):
+                for total, own, where in zip(self.nodes, sides, span, strict=True):
+                    total.add(own, slice(None) if loadings.exact else where)
+            if grouping.clustered:
+                self.by_pair[:, part.pairs] = part.by_pair
+                self.coef_fourth += fourth_powers(loadings.coef @ part.by_pair)
+                self.n_pairs += part.n_pairs
+
+
+class _BlockSquares(NamedTuple):
+    direct: VarianceBlocks
+    cross: Array
+    shared: Array
+    nodes: list[list[VarianceBlocks]]
+    pairs: Array | None = None
+    by_pair: Array = np.zeros(0)
+    n_pairs: int = 0
+
+
+def _block_squares(
+    influence: Influence, grouping: Grouping, loadings: Loadings, cells: Cells
+) -> _BlockSquares:
+    block = PairBlock(influence, grouping, cells)
+    direct = block.errors(influence.connection)
+    shared = loadings.normalisation_errors(direct, summed=grouping.clustered)
+    if loadings.directions is not None:
+        shared = np.concatenate([block.group_errors(loadings.directions), shared], axis=1)
+    squares, halves = VarianceBlocks.of(direct), [] if loadings.exact else block.halves
+    nodes = [_node_squares(influence, grouping, *half) for half in halves]
+    if not grouping.clustered:
+        products = np.tensordot(shared, shared, ((0, 2), (0, 2)))
+        return _BlockSquares(squares, gram(direct, shared), products, nodes)
+
+    (shared,) = shared
+    if loadings.first_order:
+        whole = direct + np.tensordot(loadings.connection, shared, 1)
+        squares = squares._replace(fourth=fourth_powers(whole))
+    if loadings.exact:
+        errors = (np.tensordot(side, shared, 1) for side in loadings.nodes)
+        nodes = [[VarianceBlocks(np.zeros(1), fourth_powers(side)) for side in errors]]
+    cross = np.tensordot(direct, shared, (2, 1))
+    return _BlockSquares(squares, cross, gram(shared), nodes, block.pairs, shared, block.n_used)
+
+
+def _node_squares(
+    influence: Influence, grouping: Grouping, cells: Cells, scores: Array
+) -> list[VarianceBlocks]:
+    """Those of the direct errors of the tile's senders, and of its receivers."""
+    squares = []
+    for directions, axis in ((influence.sender, 2), (influence.receiver, 3)):
+        if axis == 3 and influence.receiver_surface is not None:
+            scores = cell_scores(influence, grouping, cells, influence.receiver_surface)
+        if grouping.clustered:
+            errors = directions.through_layers(cells, scores[:, 0])[None]
+        else:
+            errors = directions.on(cells) * scores
+        errors = errors.transpose(axis, 1, 0, 5 - axis)
+        n_nodes, k, *groups = errors.shape
+        squares.append(VarianceBlocks.of(errors.reshape(n_nodes, k, groups[0] * groups[1])))
+    return squares
+
+
+def direct_errors(
+    influence: Influence, grouping: Grouping, layers: Array
+) -> Iterator[tuple[Array, Array]]:
+    """The numbers of some pairs and their direct errors in the given layers, until all are done."""
+    source, n_entries = influence.surface.source, influence.information.connection.shape[1]
+    if not len(layers):
+        yield np.arange(count_pairs(source)), np.zeros((0, n_entries, count_pairs(source)))
+        return
+    if len(layers) < source.shape[0]:
+        influence = influence.of_layers(layers)
+
+    def kernel(cells: Cells) -> tuple[Array, Array]:
+        block = PairBlock(influence, grouping, cells)
+        return block.pairs, block.errors(influence.connection)
+
+    tiles = by_pair_block((len(layers), *source.shape[1:]), 2 * n_entries, source.bipartite)
+    for _, part in sweep(influence.surface.source, kernel, tiles):
+        yield part
+
+
+def cluster_errors(
+    influence: Influence, grouping: Grouping, loadings: Loadings, ways: Sequence[Array]
+) -> list[tuple[Array, Array]]:
+    """For each way, its clusters' direct errors ``(T, k1 k2, G)`` and shared errors ``(S, G)``."""
+    source, functions = influence.surface.source, loadings.directions
+    by_layer = any(len(way) > 1 for way in ways)
+
+    def kernel(cells: Cells) -> list[tuple[int, Array, Array, Array]]:
+        parts = []
+        for half, scores in PairBlock(influence, grouping, cells).halves:
+            direct = influence.connection.on(half) * scores
+            shared = loadings.normalisation_errors(flat_cells(direct), summed=not by_layer)
+            shared = shared.reshape(*shared.shape[:2], *direct.shape[2:])
+            if functions is not None and by_layer:
+                shared = np.concatenate([functions.on(half) * scores, shared], axis=1)
+            elif functions is not None:
+                summed = functions.through_layers(half, scores[:, 0])[None]
+                shared = np.concatenate([summed, shared], axis=1)
+            for number, way in enumerate(ways):
+                present, local = np.unique(half.tile.cut(way), return_inverse=True)
+                clusters = local.reshape(half.tile.cut(way).shape), len(present)
+                sums = sum_by_cluster(direct, *clusters, True), sum_by_cluster(shared, *clusters, False)
+                parts.append((number, present, *sums))
+        return parts
+
+    n_layers, n_entries, n_shared = loadings.connection.shape
+    counts = [int(way.max()) + 1 for way in ways]
+    totals = [(np.zeros((n_layers, n_entries, n)), np.zeros((n_shared, n))) for n in counts]
+    for _, parts in sweep(source, kernel, _tiles(source, loadings, by_layer)):
+        for number, present, direct, shared in parts:
+            totals[number][0][..., present] += direct
+            totals[number][1][..., present] += shared[0]
+    return totals
+
+
+def _tiles(source: Source, loadings: Loadings, by_layer: bool) -> list[Tile]:
+    n_layers, n_entries, n_shared = loadings.connection.shape
+    values = n_entries + n_shared - loadings.normalisation.shape[1]
+    if loadings.exact and not by_layer:
+        values = 4 * (n_entries + n_shared // n_layers)
+    return by_pair_block(source.shape, values, source.bipartite)

@@ -1,0 +1,1 @@
+"""What inference needs to know of each estimator."""

@@ -1,0 +1,149 @@
+"""The expansion of the joint likelihood's maximum, with free degree effects or mode-3 ones."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from mlnet._typing import Array
+from mlnet.design.covariates import check_not_separated
+from mlnet.engine.sweep import Sides
+from mlnet.errors import Refusal
+from mlnet.inference import plan
+from mlnet.inference.absorbed import partial_out_absorbed, serial_inflation
+from mlnet.inference.bias.derivative import correction_derivative
+from mlnet.inference.degree_test import degree_scores, degree_test, omitted_variance
+from mlnet.inference.diagnostics import diagnose
+from mlnet.inference.expansions.base import Expansion
+from mlnet.inference.influence.base import Influence
+from mlnet.inference.influence.block_arrow import BlockArrowInverse, exact_cost
+from mlnet.inference.influence.blockwise_jackknife import blockwise_jackknife_scores
+from mlnet.inference.influence.coefficients import coefficient_directions
+from mlnet.inference.influence.jackknife import jackknife_scores
+from mlnet.inference.influence.jacobian import Jacobian
+from mlnet.inference.influence.joint import JointFit, joint_influence, node_regressors
+from mlnet.inference.leverage import Leverage, predictor_variance
+from mlnet.inference.sparse_layers import saturation
+from mlnet.predictor.mode3 import Mode3, Mode3Blocks
+from mlnet.predictor.node_blocks import PositionedBlocks
+from mlnet.predictor.structure import Structure
+from mlnet.predictor.tucker import Tucker
+
+
+class JointExpansion(Expansion):
+    """The bias is that of the whole maximum. All else sees it with absorbed effects held fixed."""
+
+    def _diagnose(self) -> None:
+        (whole,), sample, policy = self.maximum.points, self.sample, self.policy
+        point, conditioning = whole, self.design.conditioning
+        directions = self._coef_directions = coefficient_directions(whole)
+        check_not_separated(whole, directions, self.design)
+        if sample.source.absorbed:
+            point, shifts = partial_out_absorbed(whole, directions)
+            conditioning = conditioning.shifted(shifts)
+            self._coef_directions = coefficient_directions(point)
+
+        predictor, own, blocks = whole.problem.predictor, point.problem.predictor, point.blocks
+        assert isinstance(predictor, Tucker) and isinstance(own, Tucker)
+        assert isinstance(blocks, PositionedBlocks)
+        self._predictor, self._blocks, jacobian = predictor, blocks, Jacobian.at(own, point.params)
+        variance = predictor_variance(point, blocks.factor_variances())
+        leverage = Leverage(variance, policy.max_leverage)
+        absorbed = np.count_nonzero(sample.absorbed_counts) / sample.counts.rows.sum()
+        fit = diagnose(whole, leverage, policy, absorbed)
+
+        entries = np.prod(self.form.rank) * (policy.sparse_layers and not self.form.common)
+        saturated = saturation(point, jacobian, int(entries))
+        self.fits = [fit._replace(trust=predictor.by_layer(1 - saturated))]
+        dispersion, corrected = fit.diagnostics.dispersion, self.settings.bias_correction
+        derivative = np.ones((1, 1, 1))
+        if corrected and policy.correction_derivative:
+            derivative = correction_derivative(fit, policy) ** (1 - saturated)
+        self._fit = JointFit(
+            point, jacobian, leverage, conditioning, dispersion, saturated, corrected, derivative
+        )
+
+    def read(self, params: Sequence[Array]) -> Structure:
+        structure = self._predictor.plain(params[0])
+        return structure.standardized(*self.sample.nodes, centred=self.form.centred)
+
+    def position_variances(self, structure: Structure) -> Sides:
+        sides = zip((self._blocks.senders, self._blocks.receivers), self.form.rank, strict=True)
+        return Sides(*(self._fit.dispersion * side.positions.inverse[:k, :k] for side, k in sides))
+
+    def influence(self, reported: Structure) -> Influence:
+        (point, jacobian, leverage, *_), policy = self._fit, self.policy
+        diagnostics, blockwise_leverage = self.diagnostics, self._leverage_beyond_blocks()
+        by_pair = plan.pair_leverage(jacobian.movable, self.sample.source)
+        needed = plan.needs_exact_influence(
+            diagnostics, blockwise_leverage, self._position_noise(reported), by_pair, policy
+        )
+        factored, scores = None, None
+        if plan.takes_exact_influence(needed, *exact_cost(jacobian), policy):
+            factored = BlockArrowInverse(point, jacobian, plan.pairs_persist(diagnostics, policy))
+            position_variance = predictor_variance(point, self._blocks.position_variances())
+            scores = jackknife_scores(factored, position_variance, policy)
+        else:
+            self.dominated = plan.is_dominated(diagnostics, blockwise_leverage, policy)
+            if plan.leaves_pairs_out(diagnostics, by_pair, policy):
+                regressors = node_regressors(point)
+                scores = blockwise_jackknife_scores(point.surface, regressors, leverage, policy)
+        influence = joint_influence(self._fit, reported, self._coef_directions, factored, policy)
+        layers = self._predictor.centred_layers
+        return replace(influence, jackknife_scores=scores, centred_layers=layers)
+
+    def noise_levels(self, uncorrected: Structure) -> Sides:
+        """What persists in a pair is the same in all layers, and harms no comparison of them.
+
+        Absorbed effects remove that part, and the serial correlation that is left then counts.
+        """
+        levels = super().noise_levels(uncorrected)
+        if not self.sample.source.absorbed:
+            return levels
+        sides = zip(levels, (uncorrected, uncorrected.transposed), strict=True)
+        point = self._fit.point
+        return Sides(*(level * serial_inflation(point, side.connection) for level, side in sides))
+
+    def _leverage_beyond_blocks(self) -> float:
+        """The typical leverage, less that on parameters whose diagonal blocks are exact."""
+        jacobian = self._fit.jacobian
+        own = 0 if jacobian.free_effects else len(jacobian.matrices) * jacobian.n_own
+        return self.diagnostics.leverage * (1 - own / max(own + jacobian.n_shared, 1))
+
+    def _position_noise(self, reported: Structure) -> float:
+        """The share of noise in the noisiest dimension of the positions."""
+        sides = zip(self.position_variances(reported), self.sample.nodes, strict=True)
+        means = (np.einsum("aan->an", variance)[:, active].mean(axis=1) for variance, active in sides)
+        return max(float(side.max(initial=0.0)) for side in means)
+
+
+class Mode3Expansion(JointExpansion):
+    """It also tests the degree rank, and counts what that leaves out as error."""
+
+    def _diagnose(self) -> None:
+        super()._diagnose()
+        point, predictor, blocks = self._fit.point, self._predictor, self._blocks
+        assert isinstance(predictor, Mode3) and isinstance(blocks, Mode3Blocks)
+        typical = np.average(self._fit.saturation, weights=point.layer_weights)
+        if typical > self.policy.max_saturation:
+            raise Refusal(
+                f"the typical layer has hardly more edges than its {self._fit.jacobian.n_own} "
+                "parameters, so the positions would have no valid errors; pool the layers into "
+                "fewer, or lower rank or degree_rank"
+            )
+        self._degree_scores = []
+        for side, rows in enumerate(predictor.effect_patterns(point.params)):
+            chain = (blocks.senders, blocks.receivers)[side].chain
+            patterns = chain @ point.information[side][:, :-1, -1]
+            self._degree_scores.append(
+                degree_scores(point, side, patterns, self.sample, self.settings.seed, rows)
+            )
+        self.degree_test = degree_test(self._degree_scores[: 2 - self.sample.source.symmetric])
+
+    def influence(self, reported: Structure) -> Influence:
+        influence = super().influence(reported)
+        assert influence.extra_variance is not None
+        if self.policy.omitted_effects:
+            omitted = omitted_variance(influence, self._fit.point, self._degree_scores)
+            influence.extra_variance.connection[:] += omitted
+        return influence

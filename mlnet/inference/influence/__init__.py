@@ -1,0 +1,1 @@
+"""Each cell's first-order effect on the estimates."""
