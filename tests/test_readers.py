@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
-from mlnet import read_edges
+from mlnet import MultilayerLSM, read_edges
 from mlnet.data import readers
 
 TABLE = pd.DataFrame(
@@ -167,3 +167,139 @@ def test_the_size_limit_holds_after_decompression(saved, monkeypatch):
     for path in (saved(CLEAN * 20), saved(gzip.compress(CLEAN.encode() * 20), "a.gz")):
         with pytest.raises(ValueError, match="larger than the limit"):
             read_edges(path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_any_mix_of_accents_and_signs_is_read_as_written(saved, encoding):
+    rng = np.random.default_rng(0)
+    for length in (1, 2, 5, 40, 900):
+        nodes = ["".join(rng.choice(list("€£ôÉßñ§°a"), length)) + str(k) for k in range(4)]
+        path = saved(("i,j,y\n{},{},£1\n{},{},£2\n".format(*nodes)).encode(encoding))
+        for named in (None, encoding):
+            table = read_edges(path, encoding=named)
+            assert table.to_numpy().tolist() == [[*nodes[:2], 1], [*nodes[2:], 2]]
+
+
+def test_a_named_encoding_is_used_or_refused(saved):
+    path = saved("i,j\nŁódź,Brno\n".encode("cp1250"))
+    assert read_edges(path, encoding="cp1250").i[0] == "Łódź"
+    with pytest.raises(ValueError, match="encoding='utf-8'"):
+        read_edges(path, encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "ann,bob,advice\nbob,cy,advice\ncy,ann,friend\n",
+        "ann,bob,x\ncy,di,y\ned,flo,z\n",
+        "ann;bob;1,5\nbob;cy;2,5\ncy;ann;1\n",
+        "ann,bob,$4\nbob,cy,$5\ncy,ann,$6\n",
+        "ann,bob,NA\nbob,cy,2\ncy,ann,3\n",
+        "ann,bob,\nbob,cy,2\ncy,ann,3\n",
+        "ann bob 2020-01-01\nbob cy 2020-01-02\ncy ann 2020-01-03\n",
+    ],
+)
+def test_a_first_edge_is_neither_a_header_nor_a_title(saved, text):
+    with pytest.raises(ValueError, match=r"line 1 .* as names"):
+        read_edges(saved(text))
+    table = read_edges(saved(text), names=["i", "j", "y"])
+    assert len(table) == 3 and table.i[0] == "ann"
+
+
+def test_a_header_above_text_is_known_by_its_words(saved):
+    ties = "ann,bob\nbob,cy\ncy,ann\n"
+    assert list(read_edges(saved("boss,worker\n" + ties))) == ["boss", "worker"]
+    assert len(read_edges(saved("ann,cy\n" + ties), sender="ann", receiver="cy")) == 3
+    assert len(read_edges(saved("I,J\n" + ties), names=["i", "j"])) == 3
+
+
+def test_four_numbers_are_a_multiplex_only_with_the_nodes_in_the_middle(saved):
+    rng = np.random.default_rng(0)
+    sender, receiver = rng.integers(1, 30, (2, 300))
+    layer, weight = rng.integers(1, 5, (2, 300))
+
+    def lines(*columns):
+        return saved("".join(" ".join(map(str, row)) + "\n" for row in np.transpose(columns)))
+
+    assert read_edges(lines(layer, sender, receiver, weight)).weight.tolist() == list(weight)
+    for last in (layer, 10**9 + np.arange(300), receiver[::-1]):
+        with pytest.raises(ValueError, match="as names"):
+            read_edges(lines(sender, receiver, weight, last))
+
+
+@pytest.mark.parametrize("sep", " ,\t")
+@pytest.mark.parametrize("rows", [("3", "8"), ('"3"', '"8"'), ('"ab"', '"ba"')])
+def test_the_row_names_of_r(saved, sep, rows):
+    text = 'i j y\n{} "a" "b" 5\n{} "b" "a" NA\n'.format(*rows).replace(" ", sep)
+    table = read_edges(saved(text))
+    assert list(table) == ["row", "i", "j", "y"]
+    assert table.i.tolist() == ["a", "b"] and table.y.fillna(0).tolist() == [5, 0]
+
+
+def test_a_comment_is_no_header_above_row_names(saved):
+    with pytest.raises(ValueError, match="as names"):
+        read_edges(saved("% sym weighted\n1 2 4 900\n2 3 1 960\n"))
+
+
+def test_an_unquoted_decimal_comma_makes_no_row_names(saved):
+    with pytest.raises(ValueError, match=r"without a name|no header"):
+        read_edges(saved("i,j,y\na,b,1,5\nb,a,2,5\n"))
+
+
+@pytest.mark.parametrize("ends", ["origin,destination", "home,work"])
+def test_counts_stay_numbers_beside_padded_codes(saved, ends):
+    rows = "".join(f"{'ab'[m % 2]},{'ba'[m % 2]},{m:02d},{10 + m % 3}\n" for m in range(1, 13))
+    table = read_edges(saved(f"{ends},month,n\n{rows}"))
+    assert table.month[0] == "01" and table.n.sum() == 132
+
+
+def test_a_count_with_a_name_that_nodes_may_have(saved):
+    assert read_edges(saved("lender,borrower,target\n1,2,30\n")).iloc[0].tolist() == ["1", "2", 30]
+
+
+def test_a_header_in_another_letter_case(saved):
+    ends = {"sender": "home", "receiver": "work"}
+    table = read_edges(saved("HOME,Work,N\n1,2,3\n"), **ends)
+    assert table.to_dict("records") == [{"home": "1", "work": "2", "N": 3}]
+    assert read_edges(saved("HOME,home,work\n1,2,3\n"), **ends).home[0] == "2"
+    with pytest.raises(ValueError, match="did you mean HOME, Home"):
+        read_edges(saved("HOME,Home,work,n\n1,2,3,4\n"), **ends)
+
+
+def test_the_years_dates_and_value_labels_of_stata(tmp_path):
+    days = pd.to_datetime(["1999-01-01", "2000-01-01", "2002-01-01"])
+    numbers = {"i": [1, 2, 3], "j": [2, 3, 1], "rta": [0, 1, 1], "age": [1, 2, 3]}
+    numbers |= {"sector": [2, 1, 2], "twice": [1, 2, 3]}
+    countries = {1: "Peru", 2: "Chad", 3: "Fiji"}
+    labels = {"i": countries, "rta": {0: "no", 1: "yes"}, "age": {1: "one or less"}}
+    labels |= {"sector": {1: "farms", 2: "mines"}, "twice": {1: "low", 2: "low", 3: "high"}}
+
+    def read(**more):
+        pd.DataFrame(numbers | {"year": days, "day": days}).to_stata(
+            tmp_path / "a.dta",
+            write_index=False,
+            convert_dates={"year": "ty", "day": "td"},
+            value_labels=labels | more,
+        )
+        return read_edges(tmp_path / "a.dta").to_dict("list")
+
+    expected = numbers | {"year": [1999, 2000, 2002], "day": list(days)}
+    expected |= {"sector": ["mines", "farms", "mines"]}
+    assert read() == expected | {"i": list("123"), "j": list("231")}
+    named = {end: [countries[code] for code in numbers[end]] for end in "ij"}
+    assert read(j=countries) == expected | named
+
+
+@pytest.mark.parametrize("error", ["#DIV/0!", "#REF!", "#N/A"])
+def test_an_error_cell_is_no_missing_value(tmp_path, error):
+    path = tmp_path / "a.xlsx"
+    TABLE.assign(trade=[1, error, 3, 4]).to_excel(path, index=False)
+    with pytest.warns(UserWarning, match=f"line 3 .* {error} in column trade"):
+        table = read_edges(path)
+    with pytest.raises((TypeError, ValueError), match=error):
+        MultilayerLSM.from_formula(
+            "trade ~ 1", table, sender="exporter", receiver="importer", layer="year", rank=0
+        )
+    TABLE.assign(importer=["a", error, "b", "c"]).to_excel(path, index=False)
+    with pytest.raises(ValueError, match=f"{error} in column importer"):
+        read_edges(path)

@@ -3,20 +3,38 @@
 import re
 import warnings
 from collections.abc import Callable, Collection
+from itertools import combinations, pairwise
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from mlnet.data.columns import column
+from mlnet.data.columns import column, in_any_case
 
 MISSING = ["", ".", "..", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "<NA>"]
 TRUTH = {"true": 1.0, "false": 0.0}
-_NODE_NAME = re.compile(
-    r"(?i)(sender|receiver|source|target|from|to|src|dst|origin|destination|exporter|importer|"
-    r"reporter|partner|lender|borrower|node|ccode|country|i|j)[ _]?(id|code|iso\w*|[12])?"
-    r"|(iso\w*|country)_[odij]"
-)
+#: What a spreadsheet shows where its formula failed.
+ERRORS = {"#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!", "#SPILL!", "#CALC!"}
+#: The usual names of the two ends of an edge.
+_END_NAMES = [
+    re.compile(rf"(?i)(?:{ends})[ _]?(?:id|code|iso\w*|[12])?")
+    for ends in (
+        "sender|receiver",
+        "source|target",
+        "from|to",
+        "src|dst",
+        "origin|destination",
+        "exporter|importer",
+        "reporter|partner",
+        "lender|borrower",
+        "ego|alter",
+        "i|j",
+        "node",
+        "ccode",
+        "country",
+        r"(?:iso\w*|country)_[odij]",
+    )
+]
 _TYPOGRAPHY = str.maketrans(
     "\u00a0\u202f\u2018\u2019\u201c\u201d\u2013\u2014", "  ''\"\"--", "\u200b\ufeff"
 )
@@ -37,13 +55,28 @@ def stripped(cells: pd.Series) -> pd.Series:
     return cells.fillna("").str.strip()
 
 
-def code_columns(table: pd.DataFrame, sender: str | None, receiver: str | None) -> list[str]:
-    """The columns that are named, or else those whose names say that they hold nodes."""
-    given = {"sender": sender, "receiver": receiver}
-    named = [column(table, name, role).name for role, name in given.items() if name is not None]
+def is_number(cells: pd.Series) -> pd.Series:
+    """Which cells are numbers, with either decimal mark."""
+    plain = cells.str.replace(_CURRENCY, "", regex=True).str.replace("\u2212", "-").str.strip()
+    return plain.str.fullmatch(_number(".")) | plain.str.fullmatch(_number(","))
+
+
+def is_node_name(name: object) -> bool:
+    """Whether a column of this name usually holds nodes."""
+    return any(ends.fullmatch(str(name)) for ends in _END_NAMES)
+
+
+def code_columns(table: pd.DataFrame, ends: dict[str, str]) -> list[str]:
+    """The columns that ``ends`` names, or else those whose names say that they hold nodes."""
+    named = [
+        column(table, in_any_case(name, table) or name, role).name for role, name in ends.items()
+    ]
     if len(named) == 2:
         return named
-    return named + [name for name in table if _NODE_NAME.fullmatch(str(name))]
+    # Beside an exporter and an importer, a lone "target" or "i" is some other variable.
+    kinds = ([name for name in table if usual.fullmatch(str(name))] for usual in _END_NAMES)
+    paired = [name for names in kinds if len(names) > 1 for name in names]
+    return list(dict.fromkeys(named + (paired or [*filter(is_node_name, table)])))
 
 
 def as_codes(cells: pd.Series) -> pd.Series:
@@ -89,12 +122,12 @@ def typed(
     Failing that it takes the ``usual`` mark, unless that would make its commas thousands.
     """
     readings = {name: _Readings(text[name], decimal) for name in text if name not in codes}
-    padded = [each.distinct for each in readings.values() if each.padded]
+    padded = _padded_codes(text, readings) if len(codes) < 2 else set()
     shown = {each.marks[0] for each in readings.values() if len(each.marks) == 1}
     columns = {}
     for name, cells in text.items():
         own = readings.get(name)
-        if own is None or any(own.distinct.isin(other).mean() > 0.5 for other in padded):
+        if own is None or own.padded or name in padded:
             columns[name] = as_codes(cells)
         elif own.marks:
             columns[name] = own.numbers(own.mark(shown, usual))
@@ -103,6 +136,22 @@ def typed(
         else:
             columns[name] = as_codes(cells)
     return pd.DataFrame(columns)
+
+
+def _padded_codes(text: pd.DataFrame, readings: dict[str, "_Readings"]) -> set[str]:
+    """The two ends of the edges, where only one of them happens to have a code like ``004``."""
+    labels = {name: each.distinct for name, each in readings.items()}
+    words = [name for name, each in readings.items() if each.padded or not each.marks]
+    if any(labels[a].isin(labels[b]).mean() > 0.5 for a, b in combinations(words, 2)):
+        return set()  # These two are the ends.
+    found = set()
+    for pair in pairwise(text):
+        for padded, other in (pair, pair[::-1]):
+            if padded in readings and other in readings and readings[padded].padded:
+                as_wide = labels[other].str.len().isin(labels[padded].str.len()).all()
+                if as_wide and labels[other].isin(labels[padded]).mean() > 0.5:
+                    found.add(other)
+    return found
 
 
 class _Readings:

@@ -1,5 +1,6 @@
 """Tables of any library as pandas sees them, and their columns by name."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import pandas as pd
@@ -36,3 +37,9 @@ def column(data: pd.DataFrame, name: Any, argument: str) -> pd.Series:
             f"{argument}={name!r} is not a column of the table; {near_matches(name, data.columns)}"
         )
     return data[name]
+
+
+def in_any_case(name: Any, headers: Iterable[Any]) -> Any:
+    """The header that is ``name``, or else the only one that differs from it in letter case."""
+    alike = [header for header in headers if str(header).casefold() == str(name).casefold()]
+    return name if name in alike else alike[0] if len(alike) == 1 else None

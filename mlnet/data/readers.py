@@ -5,6 +5,7 @@ import csv
 import gzip
 import io
 import lzma
+import re
 import warnings
 import zipfile
 from collections import Counter
@@ -17,16 +18,16 @@ from typing import Any
 import pandas as pd
 
 from mlnet.arguments import one_of
-from mlnet.data.cells import as_codes, code_columns, stripped, typed, with_one_spelling
+from mlnet.data.cells import ERRORS, as_codes, code_columns, is_number, typed, with_one_spelling
+from mlnet.data.columns import in_any_case
+from mlnet.data.header import COMMENT, FIRST_LINES, below_header
 from mlnet.data.labels import near_matches
 from mlnet.data.limits import MAX_FILE_BYTES
+from mlnet.data.stata import read_stata, with_value_labels
 
 #: In the order in which they win a tie. Runs of spaces count only where none of these does.
 SEPARATORS = "\t;|,"
-#: The header and the separator are found in this many lines.
-FIRST_LINES = 200
-MULTIPLEX = ("layer", "sender", "receiver", "weight")
-TYPED = {".parquet": pd.read_parquet, ".pq": pd.read_parquet, ".dta": pd.read_stata}
+TYPED = {".parquet": pd.read_parquet, ".pq": pd.read_parquet, ".dta": read_stata}
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
 
 
@@ -48,10 +49,12 @@ def read_edges(
     path
         Delimited text, plain or as ``.gz``, ``.bz2``, ``.xz`` or ``.zip``; ``.parquet``; Stata's
         ``.dta``; or a workbook such as ``.xlsx``. Text of four columns with spaces between them
-        and no header is read as ``layer sender receiver weight``.
+        and no header is read as ``layer sender receiver weight`` if its middle columns hold the
+        nodes.
     sender, receiver : str, optional
-        The columns of node codes. By default they are known by their names, such as ``exporter``,
-        ``source`` or ``iso_o``, or by leading zeros.
+        The columns of node codes, which the header may have in another letter case; the table
+        spells them as they are given here. By default they are known by their names, such as
+        ``exporter``, ``source`` or ``iso_o``, or by leading zeros.
     names : sequence of str, optional
         The columns of a file that has no header.
     sep, decimal, encoding : str, optional
@@ -68,23 +71,44 @@ def read_edges(
     suffix = path.suffix.lower()
     if path.stat().st_size > MAX_FILE_BYTES:
         raise _too_large(path)
+    ends = {"sender": sender, "receiver": receiver}
+    ends = {role: name for role, name in ends.items() if name is not None}
     if suffix in TYPED:
         table = _parsed(TYPED[suffix], path)
         table = table.reset_index(drop=None in table.index.names)
-        codes = code_columns(table, sender, receiver)
+        codes = code_columns(table, ends)
+        if suffix == ".dta":
+            table = with_value_labels(table, path, codes)
         table = table.assign(**{name: as_codes(table[name]) for name in codes})
     else:
         if suffix in WORKBOOKS:
             grid, sep = _sheet(path, sheet), None
         else:
-            grid, sep = _delimited(path, _text(path, encoding), sep)
-        text = _below_header(grid, names, sep in (" ", "\t"), path)
-        usual = None if sep == ";" else "."
-        codes = code_columns(text, sender, receiver)
-        table = typed(text, codes, decimal, usual)
+            grid, sep = _delimited(path, _text(path, encoding), sep, names is None)
+        text = below_header(grid, names, list(ends.values()), sep in (" ", "\t"), path)
+        codes = code_columns(text, ends)
+        table = typed(text, codes, decimal, usual=None if sep == ";" else ".")
+        table = table.assign(**_columns_with_errors(text, codes, path))
     if table.empty:
         raise ValueError(f"{path} has no rows")
-    return with_one_spelling(table.reset_index(drop=True), codes)
+    table = with_one_spelling(table.reset_index(drop=True), codes)
+    return table.rename(columns={in_any_case(name, table): name for name in ends.values()})
+
+
+def _columns_with_errors(text: pd.DataFrame, codes: list[str], path: Path) -> dict[str, pd.Series]:
+    """The columns in which a spreadsheet's formula failed. They stay text, so no fit takes them."""
+    # In a text file, #N/A is one of the usual ways to write a missing number.
+    errors = ERRORS if path.suffix.lower() in WORKBOOKS else ERRORS - {"#N/A"}
+    columns = {}
+    for name, cells in text.items():
+        if (failed := cells.isin(ERRORS if name in codes else errors)).any():
+            line = failed.idxmax()
+            fault = f"line {line} of {path} has the error {cells[line]} in column {name}"
+            if name in codes:
+                raise ValueError(f"{fault}; correct the cell")
+            warnings.warn(f"{fault}, which stays text; correct or clear the cell", stacklevel=3)
+            columns[name] = as_codes(cells)
+    return columns
 
 
 def _parsed(reader: Callable[..., Any], path: Path, **options: Any) -> Any:
@@ -100,17 +124,37 @@ def _parsed(reader: Callable[..., Any], path: Path, **options: Any) -> Any:
         raise ValueError(f"{path} is damaged or is no {path.suffix} file ({error})") from error
 
 
+def _workbook(path: Path) -> dict[str, list[list[Any]]]:
+    """The cells of each sheet. pandas would make its error cells empty."""
+    from python_calamine import CalamineWorkbook, SheetTypeEnum
+
+    with CalamineWorkbook.from_path(path) as book:
+        return {
+            sheet.name: book.get_sheet_by_name(sheet.name).to_python(
+                skip_empty_area=False, preserve_errors=True
+            )
+            for sheet in book.sheets_metadata
+            if sheet.typ == SheetTypeEnum.WorkSheet
+        }
+
+
+def _cell_text(cell: Any) -> str:
+    """A workbook's cell, as it would stand in a text file."""
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
+    return str(getattr(cell, "value", cell))
+
+
 def _sheet(path: Path, sheet: str | None) -> pd.DataFrame:
-    options = {"header": None, "dtype": str, "na_filter": False, "engine": "calamine"}
-    sheets = _parsed(pd.read_excel, path, sheet_name=None, **options)
+    sheets = _parsed(_workbook, path)
     # A sheet of notes has a column or two.
-    widths = {name: min(grid.shape[1], 3) for name, grid in sheets.items()}
+    widths = {name: min(len(rows[0]), 3) if rows else 0 for name, rows in sheets.items()}
     filled = [name for name in sheets if widths[name] == max(widths.values())]
     if sheet is None and len(filled) > 1:
         raise ValueError(f"{path} has the sheets {', '.join(filled)}; name one as sheet")
-    if sheet is not None and sheet not in sheets:
+    if (chosen := filled[0] if sheet is None else in_any_case(sheet, sheets)) is None:
         raise ValueError(f"{path} has no sheet {sheet!r}; {near_matches(sheet, sheets)}")
-    return sheets[sheet or filled[0]]
+    return pd.DataFrame([list(map(_cell_text, row)) for row in sheets[chosen]], dtype=str)
 
 
 def _only_member(path: Path) -> Any:
@@ -141,21 +185,28 @@ def _text(path: Path, encoding: str | None) -> str:
 
     if len(content := _parsed(_decompressed, path)) > MAX_FILE_BYTES:
         raise _too_large(path)
-    choices = [encoding] if encoding else ["utf_8", "utf_16", "cp1252"]
-    match = from_bytes(content, cp_isolation=choices, threshold=10, enable_fallback=False).best()
-    if match is None or "\0" in (text := str(match)):
+    # With no sample to judge the language by, the first encoding that fits every byte is taken.
+    usual: dict[str, Any] = {"steps": 1, "chunk_size": 0, "preemptive_behaviour": False}
+    usual["cp_isolation"] = ["utf_8", "utf_16", "cp1252"]
+    try:
+        text = content.decode(encoding) if encoding else from_bytes(content, **usual).best()
+    except (LookupError, UnicodeError) as error:
+        raise ValueError(f"{path} cannot be read with encoding={encoding!r} ({error})") from error
+    if text is None or "\0" in str(text):
         raise ValueError(
-            f"{path} is not text in {' or '.join(choices)}; name its encoding, or give it the "
-            "suffix of its format"
+            f"{path} is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}; name its "
+            "character set as encoding, or give it the suffix of its format"
         )
-    return text
+    return str(text).removeprefix("\ufeff")
 
 
 def _too_large(path: Path) -> ValueError:
     return ValueError(f"{path} is larger than the limit of {MAX_FILE_BYTES // 2**30} GiB")
 
 
-def _delimited(path: Path, text: str, sep: str | None) -> tuple[pd.DataFrame, str]:
+def _delimited(
+    path: Path, text: str, sep: str | None, may_have_header: bool
+) -> tuple[pd.DataFrame, str]:
     """Every line as a row of text, and the separator."""
     lines = list(islice(io.StringIO(text[: 2**20], newline=None), FIRST_LINES))
 
@@ -185,57 +236,18 @@ def _delimited(path: Path, text: str, sep: str | None) -> tuple[pd.DataFrame, st
         )
     except (csv.Error, pd.errors.ParserError) as error:
         raise ValueError(f"{path} is not a regular table: {str(error).strip()}") from error
+    if may_have_header and grid.size and _has_row_names(grid, lines, widths(sep)):
+        grid.iloc[0] = ["", *grid.iloc[0, :-1]]
     return grid, sep
 
 
-def _below_header(
-    grid: pd.DataFrame, names: Sequence[str] | None, spaced: bool, path: Path
-) -> pd.DataFrame:
-    """The rows of the table under their names, indexed by line."""
-    grid = grid.apply(stripped).set_axis(grid.index + 1) if grid.size else grid
-    filled = grid.ne("")
-    grid = grid.loc[filled.any(axis=1), filled.any(axis=0)]
-    filled = grid.ne("")
-    if not grid.size or not (counts := filled.sum(axis=1)).gt(1).any():
-        raise ValueError(f"{path} holds no table of two columns or more")
-    while counts.iloc[-1] == 1:
-        note = "".join(grid.iloc[-1])[:60]
-        warnings.warn(
-            f"line {grid.index[-1]} of {path} was taken for a note: {note!r}", stacklevel=3
-        )
-        grid, counts = grid.iloc[:-1], counts.iloc[:-1]
-
-    # A header names the columns that most rows fill, but for an index. A title does not.
-    first = grid.iloc[:FIRST_LINES]
-    comments = first.iloc[:, 0].str.match("[#%]( |$)")
-    rows = first.ne("")[(counts.iloc[:FIRST_LINES] > 1) & ~comments]
-    usual = rows.iloc[len(rows) // 2 :].mean() > 0.5
-    heads = rows.loc[:, usual].iloc[:, 1:].all(axis=1)
-    line = heads.idxmax() if len(heads) else grid.index[0]
-    top = grid.loc[line]
-    if names is None and pd.to_numeric(top, errors="coerce").isna().all():
-        columns, body = list(top), grid.loc[line + 1 :]
-    else:
-        body = grid.loc[line:]
-        body = body.loc[:, body.ne("").any(axis=0)]
-        multiplex = spaced and comments.loc[: line - 1].all()
-        columns = list(names or (MULTIPLEX if multiplex else ()))
-        if len(columns) != body.shape[1]:
-            raise ValueError(
-                f"{path} has {body.shape[1]} columns from line {line} on, and no header with as "
-                "many names; give them as names, or quote the values that hold the separator"
-            )
-    return _named(body, columns, path)
-
-
-def _named(body: pd.DataFrame, columns: list[str], path: Path) -> pd.DataFrame:
-    for name, (place, cells) in zip(columns, body.items(), strict=True):
-        if not name and place != body.columns[0] and (stray := cells.ne("")).any():
-            raise ValueError(
-                f"line {stray.idxmax()} of {path} has {cells[stray.idxmax()]!r} in a column "
-                "without a name; name it, or quote the values that hold the separator"
-            )
-        if name and columns.count(name) > 1:
-            raise ValueError(f"{path} has more than one column {name!r}")
-    body = body.set_axis([columns[0] or "row", *columns[1:]], axis=1)
-    return body.loc[:, body.columns != ""]
+def _has_row_names(grid: pd.DataFrame, lines: list[str], widths: list[int]) -> bool:
+    """Whether R's ``write.table`` began each row with a name, and left that column unnamed."""
+    if re.match(COMMENT, lines[0]) or set(widths[1:]) - {0} != {widths[0] + 1}:
+        return False
+    if grid.iloc[1:, -1].eq("").all():  # The rows only end in a separator.
+        return False
+    # Nodes repeat, and a title stands above a header, which holds no number.
+    first = grid.iloc[1:, 0][lambda cells: cells != ""]
+    is_quoted_row = lines[1].startswith('"') and is_number(grid.iloc[1]).any()
+    return bool(first.is_unique and (is_quoted_row or is_number(first[:FIRST_LINES]).all()))
