@@ -1,8 +1,10 @@
+import re
 import sys
 
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 import mlnet
@@ -98,3 +100,48 @@ def test_the_help_warns_that_a_formula_is_code(capsys):
     with pytest.raises(SystemExit, match="0"):
         main(["fit", "--help"])
     assert "Python code" in " ".join(capsys.readouterr().out.split())
+
+
+def test_a_file_without_layers_is_a_cross_section(run):
+    table = TABLE[TABLE.layer == 3].drop(columns="layer")
+    table.to_csv("one.csv", index=False)
+    run(
+        "--rank", "0", "--no-bias-correction", "--tables", "out", "--figures", "out", file="one.csv"
+    )
+    edges = table[table.sender != table.receiver]
+    dummies = pd.get_dummies(edges[["x1", "sender", "receiver"]], dtype=float).iloc[:, :-1]
+    expected = sm.GLM(edges.y, dummies, family=sm.families.Poisson()).fit().params["x1"]
+    assert_allclose(pd.read_csv("out/params.csv").coef, expected, rtol=1e-5)
+
+
+def test_the_letter_case_of_a_header_changes_nothing(run):
+    table = TABLE.assign(days=1 + TABLE.layer % 2, c=TABLE.x1 > 0, NP=0, treatment=0)
+    table.to_csv("lower.csv", index=False)
+    table.rename(columns=str.upper).to_csv("upper.csv", index=False)
+    formula = "y ~ np.abs(Q('x1')) + x1 + C(c, Treatment)"
+    options = "--formula", formula, "--exposure", "days", "--cluster", "sender", "--rank", "0"
+    assert run(*options, file="upper.csv") == run(*options, file="lower.csv")
+
+
+@pytest.mark.filterwarnings("ignore:.*stays text")
+@pytest.mark.parametrize(
+    ("table", "options", "way_out"),
+    [
+        (TABLE.rename(columns={"layer": "year"}), [], "as --layer, .* --duplicates sum"),
+        (TABLE.rename(columns={"layer": "year"}), ["--layers", "0"], "with --layer$"),
+        (TABLE.rename(columns={"sender": "o"}), [], "--sender sender is not a column"),
+        (TABLE[TABLE.sender < TABLE.receiver], [], "--no-directed .* --directed"),
+        (TABLE[TABLE.y > 0], [], "--absent missing"),
+        (TABLE, ["--layers", "0", "1"], "--layers lacks"),
+        (TABLE, ["--cluster", "sendr"], "--cluster 'sendr'; did you mean sender"),
+        (TABLE, ["--method", "fusion"], "--method fusion needs a --degree-rank"),
+        (TABLE, ["--method", "joint", "--degree-rank", "1"], "leave out --degree-rank"),
+        (TABLE.assign(layer=TABLE.layer.replace(2, "#REF!")), [], "layer has .* #REF!"),
+    ],
+)
+def test_an_error_names_the_commands_way_out(run, capsys, table, options, way_out):
+    table.to_csv("other.csv", index=False)
+    with pytest.raises(SystemExit, match="1"):
+        run(*options, file="other.csv")
+    message = capsys.readouterr().err.strip()
+    assert re.search(way_out, message) and not re.search(r"\w=", message)

@@ -19,20 +19,22 @@ def main(argv: Sequence[str] | None = None) -> None:
     """Run the command. A fault in the input is one line on standard error, and exit status 1."""
     parser = _Parser(prog="mlnet", description=mlnet.__doc__)
     parser.add_argument("--version", action="version", version=f"mlnet {mlnet.__version__}")
+    parser.set_defaults(reword=str)
     commands = parser.add_subparsers(dest="command", required=True)
     fit.add_command(commands)
     demo.add_command(commands)
     arguments = parser.parse_args(argv)
+
+    def say(kind: str, message: object) -> None:
+        text = arguments.reword(" ".join(str(message).split()))
+        print(f"mlnet: {kind}: {text}", file=sys.stderr)
+
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: _say("warning", message)
+        warnings.showwarning = lambda message, *_, **__: say("warning", message)
         try:
             arguments.run(arguments)
         except (ValueError, TypeError, OSError, ImportError, MemoryError) as error:
-            _say("error", str(error) or "out of memory")
+            say("error", str(error) or "out of memory")
             sys.exit(1)
         except KeyboardInterrupt:
             sys.exit(130)
-
-
-def _say(kind: str, message: object) -> None:
-    print(f"mlnet: {kind}: {' '.join(str(message).split())}", file=sys.stderr)

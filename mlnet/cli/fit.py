@@ -10,6 +10,8 @@ from typing import Any
 import mlnet
 from mlnet import families
 from mlnet.arguments import checked_alpha
+from mlnet.cli.messages import in_options
+from mlnet.cli.variables import formula_variables, with_columns
 from mlnet.data.cells import as_codes
 from mlnet.data.columns import column
 from mlnet.report.export import write_csv
@@ -32,6 +34,8 @@ FORMATS = {
     ".tex": Summary.as_latex,
     ".csv": Summary.as_csv,
 }
+#: The clusters that need no column.
+CLUSTERS = ("pair", "ordered pair", "sender", "receiver", "layer")
 EXAMPLE = """example:
   mlnet fit trade.csv --formula "trade ~ np.log(dist) + rta" --sender exporter \\
       --receiver importer --layer year --rank 2 --family poisson --test "L[1994] = L[1995]"
@@ -47,14 +51,15 @@ def add_command(commands: Any) -> None:
         epilog=EXAMPLE,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.set_defaults(run=run)
+    parser.set_defaults(run=run, reword=partial(in_options, parser))
     parser.add_argument("file", metavar="FILE", help="delimited text, Parquet, Stata or Excel")
 
     add = parser.add_argument_group("the model").add_argument
     add("--formula", required=True, help='such as "y ~ x" or "y ~ 1"; it is run as Python code')
     add("--rank", required=True, type=ranks, metavar="K", help="K, K1,K2 or auto; 0 is gravity")
-    for role in ("sender", "receiver", "layer"):
+    for role in ("sender", "receiver"):
         add(f"--{role}", default=role, metavar="COLUMN", help="default: %(default)s")
+    add("--layer", metavar="COLUMN", help="default: layer; without that column, a cross-section")
     add("--family", choices=FAMILIES, type=str.lower, default="gaussian", help="default: gaussian")
     add("--link", choices=LINKS, type=str.lower, help="default: the family's own; log for gamma")
     add("--degree-rank", type=ranks, metavar="K", help="factors in the effects; default: free")
@@ -148,11 +153,18 @@ def _fit(arguments: argparse.Namespace) -> mlnet.LSMResults:
     table = mlnet.read_edges(
         arguments.file, **ends, **given("names", "sep", "decimal", "encoding", "sheet")
     )
+    if arguments.layer is None and any(str(name).casefold() == "layer" for name in table):
+        arguments.layer = "layer"
+    named = [*given(*ends, "layer", "offset", "exposure", "trials").values()]
+    named += [name for name in arguments.cluster or () if name not in CLUSTERS]
+    table = with_columns(table, [*filter(None, named), *formula_variables(arguments.formula)])
     options = given("layer", "rank", "degree_rank", "pair_effects", "common_connection", "offset")
     options |= given(
         "exposure", "trials", "directed", "bipartite", "self_loops", "absent", "duplicates"
     )
     if arguments.layers:
+        if arguments.layer is None:
+            raise ValueError("--layers orders the labels of a column; name that with --layer")
         table[arguments.layer] = as_codes(column(table, arguments.layer, "layer"))
         options |= {"layers": arguments.layers, "ordered": True}
     link = [LINKS[arguments.link]()] if arguments.link else []
@@ -163,11 +175,7 @@ def _fit(arguments: argparse.Namespace) -> mlnet.LSMResults:
     if arguments.cluster:
         if arguments.cov_type:
             raise ValueError("--cluster and --cov-type exclude each other")
-        roles = ("pair", arguments.layer, *ends.values())
-        groups = [
-            name if name in roles else column(table, name, "cluster") for name in arguments.cluster
-        ]
-        covariance = {"cov_type": "cluster", "cov_kwds": {"groups": groups}}
+        covariance = {"cov_type": "cluster", "cov_kwds": {"groups": arguments.cluster}}
     return model.fit(
         arguments.method,
         **covariance,
