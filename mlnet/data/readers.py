@@ -71,8 +71,8 @@ def read_edges(
     suffix = path.suffix.lower()
     if path.stat().st_size > MAX_FILE_BYTES:
         raise _too_large(path)
-    ends = {"sender": sender, "receiver": receiver}
-    ends = {role: name for role, name in ends.items() if name is not None}
+    given = {"sender": sender, "receiver": receiver}
+    ends = {role: name for role, name in given.items() if name is not None}
     if suffix in TYPED:
         table = _parsed(TYPED[suffix], path)
         table = table.reset_index(drop=None in table.index.names)
