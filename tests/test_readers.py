@@ -79,7 +79,7 @@ def test_other_formats_are_the_same_table(tmp_path):
 
 
 def test_numeric_node_codes_stay_text(saved, tmp_path):
-    pd.DataFrame({"iso_o": [4.0, 710.1], "b": [7, 8], "y": [1, 2]}).to_stata(
+    pd.DataFrame({"iso_o": np.float32([4, 710.1]), "b": [7, 8], "y": [1, 2]}).to_stata(
         tmp_path / "a.dta", write_index=False
     )
     assert read_edges(tmp_path / "a.dta", receiver="b").to_numpy().tolist() == [
@@ -126,6 +126,11 @@ def test_an_ambiguous_number_needs_the_decimal_mark(saved, text):
     with pytest.raises(ValueError, match=r"'1.234' in line 2, column y, .* decimal"):
         read_edges(saved(text))
     assert {read_edges(saved(text), decimal=mark).y[0] for mark in ".,"} == {1234, 1.234}
+
+
+def test_brackets_among_numbers_are_a_minus_sign(saved):
+    table = read_edges(saved('i,j,wave,y\na,b,(1),"($1,200.50)"\nb,a,(2),$3\n'))
+    assert table.y.tolist() == [-1200.5, 3] and table.wave.tolist() == ["(1)", "(2)"]
 
 
 def test_other_columns_settle_the_decimal_mark(saved):
@@ -211,6 +216,11 @@ def test_a_header_above_text_is_known_by_its_words(saved):
     assert list(read_edges(saved("boss,worker\n" + ties))) == ["boss", "worker"]
     assert len(read_edges(saved("ann,cy\n" + ties), sender="ann", receiver="cy")) == 3
     assert len(read_edges(saved("I,J\n" + ties), names=["i", "j"])) == 3
+
+
+def test_names_do_not_make_an_edge_of_a_header(saved):
+    with pytest.raises(ValueError, match="as a header does"):
+        read_edges(saved("home,work,n\na,b,1\n"), names=["i", "j", "y"])
 
 
 def test_four_numbers_are_a_multiplex_only_with_the_nodes_in_the_middle(saved):

@@ -153,6 +153,7 @@ def _fit(arguments: argparse.Namespace) -> mlnet.LSMResults:
     table = mlnet.read_edges(
         arguments.file, **ends, **given("names", "sep", "decimal", "encoding", "sheet")
     )
+    table.index += 1  # Errors then count the rows below the header as a reader would.
     if arguments.layer is None and any(str(name).casefold() == "layer" for name in table):
         arguments.layer = "layer"
     named = [*given(*ends, "layer", "offset", "exposure", "trials").values()]

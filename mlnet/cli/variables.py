@@ -35,7 +35,7 @@ def with_columns(table: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
         if cells.dtype.kind == "O" and (failed := cells.isin(ERRORS)).any():
             raise ValueError(
                 f"column {name} has the spreadsheet error {cells[failed.idxmax()]} in row "
-                f"{failed.idxmax() + 1} below the header; correct or clear the cell"
+                f"{failed.idxmax()} below the header; correct or clear the cell"
             )
     respelt = [headers[name] for name in columns if headers[name] not in columns]
     return table.drop(columns=respelt).assign(**columns)

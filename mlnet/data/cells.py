@@ -84,7 +84,9 @@ def as_codes(cells: pd.Series) -> pd.Series:
 
     def spelt(distinct: pd.Series) -> pd.Series:
         if types.is_float_dtype(distinct):
-            distinct = distinct.map(lambda code: np.format_float_positional(code, trim="-"))
+            # In its own precision, so that Stata's single-precision 710.1 is not 710.09997.
+            numbers = distinct.to_numpy()
+            distinct = pd.Series([np.format_float_positional(code, trim="-") for code in numbers])
         text = distinct.astype(str).str.strip().str.normalize("NFC")
         return text.where(text != "")
 
@@ -163,6 +165,9 @@ class _Readings:
         if len(distinct) and (symbol := re.search(_CURRENCY, distinct[0])):
             self._plain = self._plain.str.replace(symbol[0], "", n=1).str.strip()
         self._plain = self._plain.str.replace("\u2212", "-")
+        # Accounts put a negative number in brackets. A column of nothing else may be labels.
+        if not self._plain.str.startswith("(").all():
+            self._plain = self._plain.str.replace(r"^\((.*)\)$", r"-\1", regex=True)
         self.marks = [m for m in decimal or ".," if self._plain.str.fullmatch(_number(m)).all()]
         self.padded = bool(self.marks) and self._plain.str.fullmatch("0[0-9]+").any()
 

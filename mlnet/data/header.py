@@ -34,6 +34,11 @@ def below_header(
         return _named(rest, list(top), path)
     if names is not None and [*top[top != ""].str.casefold()] == [n.casefold() for n in names]:
         body = rest
+    elif names is not None and not is_number(top).any() and _has_word_above_numbers(top, rest):
+        raise ValueError(
+            f"line {line} of {path} has words above numbers, as a header does: "
+            f"{' '.join(top)[:60]!r}; delete or correct it, or give no columns as names"
+        )
     else:
         # An edge with an empty cell is no title.
         above = rows.loc[: line - 1]
@@ -82,15 +87,21 @@ def _is_header(top: pd.Series, rest: pd.DataFrame, ends: Sequence[str]) -> bool:
         return False
     if rest.empty or sum(map(is_node_name, top)) >= 2:
         return True
-    for place, cells in rest.iloc[:FIRST_LINES].items():
-        if top[place] not in MISSING and is_number(cells[~cells.isin(MISSING)]).mean() > 0.5:
-            return True
+    if _has_word_above_numbers(top, rest):
+        return True
     # Among text, an edge shares a label with some other line, and a header shares none.
     if rest.isin(set(top) - {""}).any(axis=None):
         return False
     labels = pd.concat([cells for _, cells in rest.items()])
     shared = labels.duplicated(keep=False) & labels.ne("")
     return bool(shared.groupby(level=0).any().all())
+
+
+def _has_word_above_numbers(top: pd.Series, rest: pd.DataFrame) -> bool:
+    return any(
+        top[place] not in MISSING and is_number(cells[~cells.isin(MISSING)]).mean() > 0.5
+        for place, cells in rest.iloc[:FIRST_LINES].items()
+    )
 
 
 def _is_multiplex(body: pd.DataFrame, above: pd.DataFrame) -> bool:
