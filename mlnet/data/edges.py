@@ -1,5 +1,7 @@
 """The rows of a long table as numbered cells, and as sparse layers."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from mlnet._typing import Array
 from mlnet.arguments import one_of
 from mlnet.data.columns import as_frame, column
 from mlnet.data.labels import checked_labels, in_natural_order, side_labels
+from mlnet.data.times import sorted_layers
 
 ONE_SIDED = (
     "no pair appears in both directions: pass directed=False if the table lists each undirected "
@@ -22,7 +25,13 @@ class RowCodes:
     """Each row's ``sender``, ``receiver`` and ``layer``, as numbers among the labels."""
 
     def __init__(
-        self, data: pd.DataFrame, keys: dict[str, Any], nodes: Any, layers: Any, bipartite: bool
+        self,
+        data: pd.DataFrame,
+        keys: dict[str, Any],
+        nodes: Any,
+        layers: Any,
+        bipartite: bool,
+        ordered: bool | None = None,
     ) -> None:
         ends = {role: column(data, keys[role], role) for role in ("sender", "receiver")}
         if bipartite:
@@ -40,7 +49,10 @@ class RowCodes:
             self.layer = np.zeros(len(data), dtype=np.intp)
         else:
             self.layers, (self.layer,) = _codes(
-                {"layer": column(data, keys["layer"], "layer")}, layers, "layers"
+                {"layer": column(data, keys["layer"], "layer")},
+                layers,
+                "layers",
+                partial(sorted_layers, ordered=ordered),
             )
         self.shape = (len(self.layers), len(senders), len(receivers))
 
@@ -100,7 +112,10 @@ def edge_layers(
 
 
 def _codes(
-    columns: dict[str, pd.Series], given: Any, argument: str
+    columns: dict[str, pd.Series],
+    given: Any,
+    argument: str,
+    sort: Callable[[pd.Index], pd.Index] = in_natural_order,
 ) -> tuple[pd.Index, list[Array]]:
     """One set of labels for the columns, and each row's position in it."""
     factorized = {role: values.factorize() for role, values in columns.items()}
@@ -113,7 +128,7 @@ def _codes(
             )
     seen = [uniques for _, uniques in factorized.values()]
     if given is None:
-        given = in_natural_order(seen[0].append(seen[1:]).unique())
+        given = sort(seen[0].append(seen[1:]).unique())
     labels = checked_labels(given, None, argument)
     positions = [labels.get_indexer(uniques) for uniques in seen]
     for uniques, found in zip(seen, positions, strict=True):

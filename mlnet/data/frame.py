@@ -63,6 +63,7 @@ def model_arguments(
         bipartite=bipartite,
         self_loops=bool(given.get("self_loops")),
         n_arrays=1 + 2 * n_regressors,
+        ordered=given.get("ordered"),
     )
     likelihood = layer_likelihood(
         given.get("family"), placement.layers, given.get("trials") is not None

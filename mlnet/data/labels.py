@@ -11,8 +11,6 @@ from pandas.api import types
 
 from mlnet._typing import Array
 
-_ISO_DATE = r"\d{4}-\d{2}(-\d{2}([T ]\d{2}(:\d{2}(:\d{2}(\.\d+)?)?)?)?)?|\d{4}-?(Q[1-4]|W\d{2})"
-
 
 def checked_labels(labels: Any, count: int | None, argument: str, data: str = "endog") -> pd.Index:
     """An index of distinct labels; ``0..count-1`` if there are none."""
@@ -45,40 +43,13 @@ def as_text(labels: pd.Index) -> list[str]:
     return list(labels.astype(str))
 
 
-def sequence_key(labels: pd.Index) -> pd.Index | None:
-    """Values that put the labels in their natural sequence, if they have one."""
-    if isinstance(labels, pd.CategoricalIndex):
-        return pd.Index(labels.codes) if labels.ordered else sequence_key(pd.Index(list(labels)))
-    labels = labels.infer_objects()
-    if types.is_bool_dtype(labels):
-        return None
-    if labels.dtype.kind in "iufMm" or labels.inferred_type in ("period", "date", "datetime"):
-        return labels
-    text = labels.astype(str)
-    numbers = pd.to_numeric(text, errors="coerce")
-    if not numbers.hasnans:
-        return numbers
-    return text if text.str.fullmatch(_ISO_DATE).all() else None
-
-
-def label_times(labels: pd.Index) -> Array:
-    """When ordered layers lie, in their usual spacing; evenly unless the labels say otherwise."""
-    key, even = sequence_key(labels), np.arange(len(labels), dtype=float)
-    if key is None or len(key) < 2:
-        return even
-    if isinstance(key, pd.PeriodIndex | pd.DatetimeIndex | pd.TimedeltaIndex):
-        key = key.asi8
-    elif not types.is_numeric_dtype(key):
-        key = pd.to_datetime(key, errors="coerce", format="ISO8601", utc=True).asi8
-    gaps = np.diff(np.asarray(key, dtype=float))
-    return np.cumsum([0, *gaps / np.median(gaps)]) if np.all(gaps > 0) else even
-
-
 def in_natural_order(labels: pd.Index) -> pd.Index:
-    """Sort by the natural sequence, or else as text."""
+    """Sort nodes or groups: ordered categories and numbers by value, and the rest as text."""
+    if isinstance(labels, pd.CategoricalIndex) and labels.ordered:
+        return labels.sort_values()
     labels = labels[labels.astype(str).argsort()]
-    key = sequence_key(labels)
-    return labels if key is None else labels[key.argsort(kind="stable")]
+    numbers = pd.to_numeric(labels.astype(str), errors="coerce")
+    return labels if numbers.hasnans else labels[numbers.argsort(kind="stable")]
 
 
 def near_matches(word: object, known: Iterable[object]) -> str:
@@ -110,6 +81,8 @@ def listed(labels: pd.Index, marked: Array, most: int = 10) -> str:
 
 def by_label(values: Any, labels: pd.Index, argument: str, kind: str) -> pd.Series:
     """One entry for each node or layer, from a Series or a dict, or from a sequence in order."""
+    if hasattr(values, "dims") and values.indexes:
+        values = values.to_pandas()
     if isinstance(values, pd.Series | dict):
         values = pd.Series(values).reindex(labels)
     elif not types.is_list_like(values) or len(values := list(values)) != len(labels):

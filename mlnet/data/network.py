@@ -10,8 +10,9 @@ import pandas as pd
 
 from mlnet._typing import Array
 from mlnet.data.align import align
-from mlnet.data.labels import near_matches, sequence_key
+from mlnet.data.labels import near_matches
 from mlnet.data.response import regressor_cells, response_cells
+from mlnet.data.times import layer_sequence
 from mlnet.engine.source import Cells, Source
 from mlnet.engine.sweep import available_cores, sweep
 from mlnet.engine.tiles import Tile, by_layer
@@ -143,7 +144,7 @@ def build_network(
         pair_effects=pair_effects,
         n_jobs=1,
     )
-    sequence = _sequence(layer_labels, ordered)
+    sequence = layer_sequence(layer_labels, ordered)
     n_missing = n_possible - n_observed
     return Network(
         source,
@@ -170,13 +171,6 @@ def _checked_trials(trials: Array, y: Array, likelihood: Likelihood, checks: "_C
     checks.require(trials, lambda m: (m >= 0) & (m % 1 == 0), "trials must be whole numbers", where)
     checks.require(y, np.less_equal, "the response must be at most trials", where, trials)
     return trials
-
-
-def _sequence(layers: pd.Index, ordered: bool | None) -> Array | None:
-    key = sequence_key(layers)
-    if ordered is None:
-        return None if key is None else key.argsort(kind="stable")
-    return np.arange(len(layers)) if ordered else None
 
 
 class _Checks:

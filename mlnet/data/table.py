@@ -36,8 +36,9 @@ class Placement:
         bipartite: bool,
         self_loops: bool,
         n_arrays: int,
+        ordered: bool | None = None,
     ) -> None:
-        self._rows = rows = RowCodes(data, keys, nodes, layers, bipartite)
+        self._rows = rows = RowCodes(data, keys, nodes, layers, bipartite, ordered)
         self.nodes, self.layers, self.shape = rows.nodes, rows.layers, rows.shape
         check_dense_size(self.shape, bipartite, n_arrays)
         self.cells = rows.flat()

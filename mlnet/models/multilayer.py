@@ -81,8 +81,8 @@ class MultilayerLSM:
     nodes, layers : sequence, optional
         Labels; ``0, 1, ...`` by default. Bipartite nodes are a pair of sequences.
     ordered : bool, optional
-        Whether the layers are a sequence. By default numbers, dates, periods and ordered
-        categoricals are.
+        Whether the layers are a sequence. By default numbers, dates in any usual spelling,
+        periods and ordered categoricals are.
 
     Examples
     --------

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from mlnet._typing import Array
-from mlnet.data.labels import as_text, label_number, label_times
+from mlnet.data.labels import as_text, label_number
+from mlnet.data.times import label_times, require_unambiguous
 from mlnet.inference.breaks.series import Series
 from mlnet.inference.wald import wald_radius
 from mlnet.predictor.blocks import reciprocal
@@ -92,6 +93,7 @@ class LayerView:
 
     def require_order(self, what: str) -> None:
         if not self.results.model.ordered:
+            require_unambiguous(self.labels)
             raise ValueError(
                 f"{what} needs layers that form a sequence; label them with numbers or dates, or "
                 "give the model layers in their order and ordered=True"
@@ -130,7 +132,7 @@ class LayerView:
 
     @property
     def _times(self) -> Array:
-        return label_times(self.labels[self.order])
+        return label_times(self.labels, self.order)
 
     @property
     def _variances(self) -> Array:
