@@ -110,7 +110,8 @@ def test_rows_without_an_edge_are_set_aside_exactly():
     results, expected = (MultilayerLSM(y, rank=1, family=Poisson()).fit() for y in (empty, missing))
     assert_same_fit(results, expected)
     assert results.n_set_aside == 19 and "19 cells of nodes with no edge" in str(results.summary())
-    assert results.sender_effects.loc[0, 4] == -np.inf and (results.predict()[0, 4] == 0).all()
+    assert results.sender_effects.loc[0, 4] == -np.inf
+    assert (np.delete(results.predict()[0, 4], 4) == 0).all()
     assert np.isnan(expected.predict()[0, 4]).all()
 
 

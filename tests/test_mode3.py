@@ -124,7 +124,7 @@ def test_table_relabelling_and_unit():
     assert_allclose(same.sender_positions.sort_index(), results.sender_positions, atol=1e-5)
     assert_same_fit(fit(data, 2, ONE, Mode3LSM, start_params=results), results)
     assert_allclose(
-        np.sum(results.predict() * (1 - np.eye(20)), axis=(1, 2)),
+        np.nansum(results.predict(), axis=(1, 2)),
         data.endog.sum(axis=(1, 2)),
         rtol=1e-5,
     )

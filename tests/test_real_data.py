@@ -37,6 +37,14 @@ def test_published_gravity_estimates(real_table, formula, params, bse):
     assert_allclose(results.bse * np.sqrt(n_pairs / (n_pairs - 1)), bse, atol=5e-5)
 
 
+def test_agreements_raise_international_trade_by_a_thirtieth(real_table):
+    """The table lists domestic trade too, which is neither fitted nor part of the total."""
+    table = real_table("agtpa_gravity")
+    results = gravity(table)
+    ratio = results.predict(table).sum() / results.predict(table.assign(rta=0)).sum()
+    assert_allclose(ratio, 1.034, atol=5e-4)
+
+
 def test_gravity_on_all_years_matches_pyfixest(real_table):
     results = gravity(real_table("agtpa_gravity"), bias_correction=False)
     assert_allclose(results.params, [-0.810846, 0.432844, 0.258522, -0.216856, 0.218547], atol=6e-7)

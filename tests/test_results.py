@@ -49,6 +49,7 @@ def test_estimates_are_normalised_and_make_up_the_prediction(family, degree_rank
         assert (np.sum(side**3, axis=0) > 0).all()
     beta, alpha = results.sender_effects.to_numpy(), results.receiver_effects.to_numpy()
     eta = theta @ results.connection @ phi.T + beta[:, :, None] + alpha[:, None]
+    eta = np.where(np.eye(70), np.nan, eta)
     assert_allclose(results.predict(which="linear"), eta, atol=1e-9)
     assert_allclose(beta.mean(axis=1), alpha.mean(axis=1), atol=1e-9)
     if not directed:
@@ -67,10 +68,7 @@ def test_bias_is_what_was_subtracted(data, results):
 
 
 def test_fitted_totals_are_the_observed_ones(data, results):
-    off_diagonal = ~np.eye(40, dtype=bool)
-    assert_allclose(
-        (results.predict() * off_diagonal).sum(axis=2), data.endog.sum(axis=2), rtol=1e-5
-    )
+    assert_allclose(np.nansum(results.predict(), axis=2), data.endog.sum(axis=2), rtol=1e-5)
 
 
 @pytest.mark.parametrize("cov_type", ["pair", "HC0", "nonrobust"])

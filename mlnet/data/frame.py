@@ -10,7 +10,15 @@ import patsy
 
 from mlnet._typing import Array
 from mlnet.data.columns import as_frame, column
-from mlnet.data.formula import Term, evaluate
+from mlnet.data.formula import (
+    Coding,
+    Term,
+    covariate_design,
+    parse,
+    refuse_empty_terms,
+    response_values,
+)
+from mlnet.data.limits import check_dense_size
 from mlnet.data.network import layer_likelihood
 from mlnet.data.table import Placement
 
@@ -36,6 +44,28 @@ class Origin(NamedTuple):
     learnt: bool
 
 
+class FormulaData(NamedTuple):
+    """What predictions need in order to treat other values as the fitted table was treated.
+
+    Attributes
+    ----------
+    coding
+        Its variables include the columns that the offsets come from.
+    cells
+        Each row's position in the flattened cells.
+    offsets
+        For ``"offset"`` and ``"exposure"``, if the model has them: the name of a column, or else
+        an array that broadcasts to the cells.
+    derived
+        For those that were given as values computed from a column, its name.
+    """
+
+    coding: Coding
+    cells: Array
+    offsets: dict[str, str | Array]
+    derived: dict[str, str]
+
+
 def model_arguments(
     formula: str,
     data: pd.DataFrame,
@@ -44,16 +74,18 @@ def model_arguments(
     duplicates: str,
     given: Mapping[str, Any],
     scope: patsy.EvalEnvironment,
-) -> tuple[dict[str, Any], Origin, Array, dict[str, Term]]:
-    """The ``given`` keywords of the constructor, with what the table adds; and each row's cell."""
+) -> tuple[dict[str, Any], Origin, FormulaData, dict[str, Term]]:
+    """The ``given`` keywords of the constructor, with what the table adds, and its records."""
     data = as_frame(data)
-    design, bipartite = evaluate(formula, data, scope), bool(given.get("bipartite"))
+    sides, bipartite = parse(formula, data, keys), bool(given.get("bipartite"))
+    if [len(term.factors) for term in sides.lhs_termlist] != [1]:
+        raise ValueError(f"the formula needs one response, as in 'y ~ x'; got {formula!r}")
+    response_name = sides.lhs_termlist[0].name()
     shifts = {
         name: _per_row(data, given[name], name)
         for name in ("offset", "exposure", "trials")
         if not isinstance(given.get(name), Real | None)
     }
-    n_regressors = len(design.covariates) + len(shifts)
     placement = Placement(
         data,
         keys,
@@ -62,16 +94,26 @@ def model_arguments(
         directed=given.get("directed"),
         bipartite=bipartite,
         self_loops=bool(given.get("self_loops")),
-        n_arrays=1 + 2 * n_regressors,
+        n_arrays=1,
         ordered=given.get("ordered"),
     )
+    _, sender, receiver = np.unravel_index(placement.cells, placement.shape)
+    counted = (sender != receiver) | bipartite | bool(given.get("self_loops"))
+    response = response_values(response_name, data, counted, scope)
+    used = counted & ~np.isnan(response) & (shifts.get("trials", 1) != 0)
+    if not used.any():
+        raise ValueError(f"{response_name} has no value in any row that counts")
+    design = covariate_design(sides.rhs_termlist, data, used, scope)
+    refuse_empty_terms(design, not counted.all())
+    n_regressors = len(design.covariates) + len(shifts)
+    check_dense_size(placement.shape, bipartite, 1 + 2 * n_regressors)
     likelihood = layer_likelihood(
         given.get("family"), placement.layers, given.get("trials") is not None
     )
-    meaning = placement.meaning_of_absent(absent, design.response, likelihood, n_regressors > 0)
+    meaning = placement.meaning_of_absent(absent, response, likelihood, n_regressors > 0)
     arguments = {
         **given,
-        "endog": placement.response(design.response, meaning, duplicates),
+        "endog": placement.response(response, meaning, duplicates),
         "exog": {name: placement.regressor(x, name) for name, x in design.covariates.items()},
         "nodes": placement.nodes if bipartite else placement.nodes[0],
         "layers": placement.layers,
@@ -84,10 +126,34 @@ def model_arguments(
         )
     return (
         arguments,
-        Origin(formula, design.name, keys, placement.n_absent, meaning, design.learnt),
-        placement.cells,
+        Origin(formula, response_name, keys, placement.n_absent, meaning, design.learnt),
+        _formula_data(design.coding, placement.cells, data, given, arguments),
         design.terms,
     )
+
+
+def _formula_data(
+    coding: Coding,
+    cells: Array,
+    data: pd.DataFrame,
+    given: Mapping[str, Any],
+    arguments: Mapping[str, Any],
+) -> FormulaData:
+    offsets: dict[str, str | Array] = {}
+    derived, variables = {}, coding.variables.copy(deep=False)
+    for role in ("offset", "exposure"):
+        if (value := given.get(role)) is None:
+            continue
+        offsets[role] = np.asarray(arguments[role], dtype=float)
+        # A Series keeps the name of its column through arithmetic, as in np.log(table.days).
+        name = value if isinstance(value, str) else getattr(value, "name", None)
+        if isinstance(name, str) and name in data.columns:
+            variables[name] = data[name]
+            if isinstance(value, str) or value.equals(data[name]):
+                offsets[role] = name
+            else:
+                derived[role] = name
+    return FormulaData(coding._replace(variables=variables), cells, offsets, derived)
 
 
 def in_row_order(values: Any, table: pd.DataFrame, argument: str) -> pd.Series:

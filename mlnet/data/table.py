@@ -113,10 +113,6 @@ class Placement:
                 )
         return dense
 
-    def over(self, old: Array, values: Array, name: str) -> Array:
-        """A covariate whose cells without a row keep their ``old`` values."""
-        return np.where(self._mirror(self._listed), self.regressor(values, name), old)
-
     def total(self, values: Array) -> Array:
         """Exposures or trials as an array. Rows that are added up add these too."""
         flat = np.bincount(self.cells, weights=values, minlength=self._listed.size)

@@ -4,7 +4,8 @@ Each block is refitted alone to the residuals, which are clustered by pair for w
 share. The covariances between blocks are left out: the regressors are nearly orthogonal.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from mlnet._typing import Array
 from mlnet.engine.margins import margins_and_pairs
-from mlnet.engine.source import Cells, Source
+from mlnet.engine.source import Cells
 from mlnet.engine.sweep import Sides, gathered, sweep
 from mlnet.engine.tiles import whole_layers
 from mlnet.inference.covariance import Covariance
@@ -34,12 +35,14 @@ class EffectPatterns(NamedTuple):
 def predictor_variances(
     covariance: Covariance,
     patterns: list[EffectPatterns] | None,
-    target: Source,
+    covariates: Sequence[Array],
     pair_dispersion: float,
+    places: Array | None = None,
 ) -> Array:
-    """``(T, n1, n2)``, with the covariates of ``target``. Without ``patterns``, effects are free.
+    """``(T, n1, n2)``, at the given covariates. Without ``patterns``, effects are free.
 
     Pair effects have the variance of independent cells with the given dispersion, if that is not 0.
+    With ``places`` in the flattened cells, the covariates and the result have a value for each.
     """
     influence, source = covariance.influence, covariance.influence.surface.source
     blocks = [influence.connection, influence.sender, influence.receiver]
@@ -62,6 +65,7 @@ def predictor_variances(
             source, lambda cells: ([influence.surface.residuals(cells)[1]], ()), []
         )[2]
         total += pair_dispersion * reciprocal(weights)
+    total = total if places is None else total.ravel()[places]
     count = len(covariance.structure.coef)
     if count and influence.coef is not None and influence.coef.coef is not None:
         # A cell's influence on the coefficients is their variance times its partialled covariates.
@@ -72,8 +76,34 @@ def predictor_variances(
             values = directions.on(cells)[:, :count]
             return np.einsum("taij,ab,tbij->tij", values, middle, values, optimize=True)
 
-        total += gathered(target, through_coef)
+        if places is None:
+            total += gathered(replace(source, covariates=tuple(covariates)), through_coef)
+        else:
+            values = _directions_at(directions, count, source.shape, places, covariates)
+            total += np.einsum("ar,ar->r", values, middle @ values)
     return total
+
+
+def _directions_at(
+    directions: Directions,
+    count: int,
+    shape: tuple[int, ...],
+    places: Array,
+    covariates: Sequence[Array],
+) -> Array:
+    """``(count, len(places))``: the first directions, in cells that may occur more than once."""
+    assert directions.coef is not None
+    values = directions.coef[:count] @ np.array(covariates)
+    layer, sender, receiver = np.unravel_index(places, shape)
+    rows, columns = (
+        np.broadcast_to(side[:, :count], (shape[0], count, *side.shape[2:]))
+        for side in directions.thin
+    )
+    for number, width in np.ndindex(rows.shape[1:3]):
+        values[number] += (
+            rows[layer, number, width, sender] * columns[layer, number, width, receiver]
+        )
+    return values
 
 
 def _block_variances(

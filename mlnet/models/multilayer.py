@@ -25,7 +25,7 @@ from mlnet.arguments import (
 from mlnet.data.clusters import cluster_codes
 from mlnet.data.columns import as_frame
 from mlnet.data.formula import Term, single_terms
-from mlnet.data.frame import Origin, model_arguments
+from mlnet.data.frame import FormulaData, Origin, model_arguments
 from mlnet.data.network import Network, build_network
 from mlnet.engine.sweep import narrowed, serial_blas
 from mlnet.errors import Refusal
@@ -100,6 +100,8 @@ class MultilayerLSM:
     row_cells: Array | None = None
     #: The table itself, whose columns may name clusters. It is not saved.
     table: pd.DataFrame | None = None
+    #: What predictions need of the table. Some saved results lack it.
+    formula_data: FormulaData | None = None
 
     @suggesting
     def __init__(
@@ -258,12 +260,12 @@ class MultilayerLSM:
             patsy.EvalEnvironment.capture(1),
         )
         data = as_frame(data).copy(deep=False)
-        arguments, origin, cells, terms = model_arguments(
+        arguments, origin, formula_data, terms = model_arguments(
             formula, data, keys, absent, duplicates, kwargs, scope
         )
         model = cls(**arguments)
-        model.origin, model.row_cells, model.terms = origin, cells, terms
-        model.table = data
+        model.origin, model.row_cells, model.terms = origin, formula_data.cells, terms
+        model.table, model.formula_data = data, formula_data
         return model
 
     @suggesting

@@ -9,18 +9,131 @@ import pandas as pd
 import patsy
 
 from mlnet._typing import Array
-from mlnet.data.scenario import changed_covariates
+from mlnet.data.recoding import at_cells
+from mlnet.data.scenario import Scenario, build_scenario
 from mlnet.engine.source import Cells
 from mlnet.engine.sweep import gathered
 from mlnet.engine.tiles import mirrored
+from mlnet.families import Likelihood
 from mlnet.inference import fit_statistics
 from mlnet.inference.prediction import EffectPatterns, predictor_variances
 from mlnet.predictor.effects import effect_factors
 from mlnet.results.parameters import ParameterResults, critical_value
 
 
+def scenario_for(results: ParameterResults, exog: Any, scope: patsy.EvalEnvironment) -> Scenario:
+    """The covariates and the offset that ``exog`` asks for. Every prediction starts here."""
+    model = results.model
+    return build_scenario(exog, model.network, model.origin, model.formula_data, scope)
+
+
+def predict(results: ParameterResults, scenario: Scenario, which: str = "mean") -> Array:
+    """The ``"mean"`` or the ``"linear"`` predictor of each cell, or of each row of a table."""
+    if which not in ("mean", "linear"):
+        raise ValueError(f"which must be 'mean' or 'linear'; got {which!r}")
+    covariates = tuple(scenario.covariates.values())
+    if scenario.cells is None:
+        return _predict_cells(results, covariates, scenario.offset, which == "mean")
+    # Rows may share a cell, so their covariates are added to what the cell has without any.
+    zeros = (np.zeros((1, 1, 1)),) * len(covariates)
+    effects = _predict_cells(results, zeros, None, False).ravel()[scenario.cells]
+    linear = effects + (0 if scenario.offset is None else scenario.offset)
+    with np.errstate(invalid="ignore"):
+        for coef, values in zip(results.structure.coef, covariates, strict=True):
+            linear += coef * values
+    linear = np.where(np.isinf(effects), effects, linear)
+    if which == "linear":
+        return linear
+    return _mean(results.likelihood, linear, _layer_numbers(results, scenario))
+
+
+def _predict_cells(
+    results: ParameterResults, covariates: tuple[Array, ...], offset: Array | None, mean: bool
+) -> Array:
+    source = replace(results._with_pair_effects(offset), covariates=covariates)
+    senders, receivers = results.sender_effects.isna(), results.receiver_effects.isna()
+    unknown = [senders.to_numpy()[:, :, None], receivers.to_numpy()[:, None]]
+    limits = [results._limits.rows[:, :, None], results._limits.columns[:, None]]
+    if results.model.pair_effects:
+        unknown.append(results.pair_effects.isna().to_numpy()[None])
+        limits.append(results.sample.pair_limits[None])
+    values = fit_statistics.predict(replace(results._surface, source=source), unknown, limits, mean)
+    if not source.has_diagonal:
+        nodes = np.arange(source.shape[1])
+        values[:, nodes, nodes] = np.nan
+    return values
+
+
+def _layer_numbers(results: ParameterResults, scenario: Scenario) -> Array:
+    """The layer of each entry on the first axis of a prediction."""
+    source = results.model.network.source
+    return (
+        np.arange(source.shape[0]) if scenario.cells is None else scenario.cells // source.n_pairs
+    )
+
+
+def _mean(likelihood: Likelihood, linear: Array, layers: Array) -> Array:
+    """The inverse of each layer's link, and the limit of the mean at an infinite predictor."""
+    mean = np.empty_like(linear)
+    for member, own in likelihood.members:
+        where = own if isinstance(own, slice) else np.isin(layers, own)
+        eta = linear[where]
+        with np.errstate(all="ignore"):
+            mean[where] = np.select(
+                [eta == -np.inf, eta == np.inf], member.limits, member.mean(eta)
+            )
+    return mean
+
+
+def _variance(results: ParameterResults, scenario: Scenario) -> Array:
+    """The variance of the linear predictor."""
+    source, patterns = results.estimate.influence.surface.source, None
+    if results.model.form.degree_rank is not None:
+        sides = zip(
+            results.structure.effects, results.sample.grid, results._n_effect_factors, strict=True
+        )
+        patterns = [EffectPatterns(*effect_factors(*side)[1:]) for side in sides]
+    # The influence may be that of covariates from which pair effects have been partialled out.
+    pairs = zip(source.covariates, results.sample.source.covariates, strict=True)
+    shifts = (used - given for used, given in pairs)
+    covariates = [
+        new + (shift if scenario.cells is None else at_cells(shift, scenario.cells, source.shape))
+        for new, shift in zip(scenario.covariates.values(), shifts, strict=True)
+    ]
+    pair_dispersion = results.model.pair_effects * results.plan.diagnostics.dispersion
+    return predictor_variances(
+        results.covariance, patterns, covariates, pair_dispersion, scenario.cells
+    )
+
+
+def labelled(values: Array, index: pd.Index | None) -> Any:
+    """A Series for the rows of a table, and otherwise the array."""
+    return values if index is None else pd.Series(values, index)
+
+
+def simulate(results: ParameterResults, rng: Any) -> Array:
+    """A response drawn from the fit, with independent cells. NaN where the data have none."""
+    rng, network = np.random.default_rng(rng), results.model.network
+    source, means = network.source, predict(results, Scenario(network.exog, network.offset))
+    observed = gathered(source, Cells.observed, bool) & ~np.isnan(means)
+    drawn = np.full(source.shape, np.nan)
+    scales = np.broadcast_to(results.layer_scales, source.shape)
+    for member, layers in results.likelihood.members:
+        cells = np.zeros_like(observed)
+        cells[layers] = observed[layers]
+        trials = None
+        if source.trials is not None:
+            trials = np.broadcast_to(source.trials, source.shape)[cells]
+        # Not every generator takes a mean of exactly zero.
+        drawn[cells] = member.sample(means[cells] + 1e-300, scales[cells], trials, rng)
+    return drawn if results.model.directed else mirrored(drawn)
+
+
 class Prediction:
-    """The means of all cells, and how well they are known. Arrays are ``(T, n1, n2)``.
+    """Predicted means, and how well they are known.
+
+    For a table each quantity is a Series with the table's index, and otherwise an array of the
+    shape ``(T, n1, n2)``.
 
     Attributes
     ----------
@@ -30,80 +143,87 @@ class Prediction:
         The standard error of the linear predictor; zero where that is infinite.
     """
 
-    def __init__(
-        self, results: "PredictionResults", mean: Array, linear: Array, variance: Array
-    ) -> None:
-        self._model, self._likelihood = results.model, results.likelihood
-        self.predicted_mean, self.linear = mean, linear
-        self.se_linear = np.where(
-            np.isnan(linear), np.nan, np.where(np.isinf(linear), 0, np.sqrt(variance))
-        )
+    def __init__(self, results: ParameterResults, scenario: Scenario) -> None:
+        self._network, self._likelihood = results.model.network, results.likelihood
+        self._index, self._layers = scenario.labels, _layer_numbers(results, scenario)
+        linear, errors = predict(results, scenario, "linear"), np.sqrt(_variance(results, scenario))
+        errors = np.select([np.isnan(linear), np.isinf(linear)], [np.nan, 0], errors)
+        self.linear, self.se_linear = labelled(linear, self._index), labelled(errors, self._index)
+        self.predicted_mean = labelled(_mean(self._likelihood, linear, self._layers), self._index)
 
     @cached_property
-    def se_mean(self) -> Array:
+    def se_mean(self) -> Any:
         """The standard error of the mean, by the delta method."""
         step = 1e-3
-        return np.abs(self._shifted(step) - self._shifted(-step)) / (2 * step)
+        return labelled(
+            np.abs(self._shifted(step) - self._shifted(-step)) / (2 * step), self._index
+        )
 
-    def conf_int(self, alpha: float = 0.05) -> tuple[Array, Array]:
-        """The lower and the upper limit for each mean."""
+    def conf_int(self, alpha: float = 0.05) -> tuple[Any, Any]:
+        """Confidence limits for each mean.
+
+        Parameters
+        ----------
+        alpha : float
+            One less the coverage.
+
+        Returns
+        -------
+        lower, upper : Series or array
+        """
         ends = [self._shifted(sign * critical_value(alpha, np.inf)) for sign in (-1, 1)]
-        return np.minimum(*ends), np.maximum(*ends)
+        return labelled(np.minimum(*ends), self._index), labelled(np.maximum(*ends), self._index)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
-        """A row for each cell, with statsmodels' column names."""
+        """The means with their errors and limits, under statsmodels' column names.
+
+        Parameters
+        ----------
+        alpha : float
+            One less the coverage.
+
+        Returns
+        -------
+        DataFrame
+            Indexed like the table, or else by layer, sender and receiver.
+        """
         columns = (self.predicted_mean, self.se_mean, *self.conf_int(alpha))
-        names = ["mean", "mean_se", "mean_ci_lower", "mean_ci_upper"]
-        cells = pd.MultiIndex.from_product(
-            [self._model.layers, *self._model.network.nodes], names=["layer", "sender", "receiver"]
-        )
-        return pd.DataFrame(
-            {name: values.ravel() for name, values in zip(names, columns, strict=True)}, cells
-        )
+        names, index = ["mean", "mean_se", "mean_ci_lower", "mean_ci_upper"], self._index
+        if index is None:
+            index = pd.MultiIndex.from_product(
+                [self._network.layers, *self._network.nodes], names=["layer", "sender", "receiver"]
+            )
+        return pd.DataFrame(dict(zip(names, map(np.ravel, columns), strict=True)), index)
 
     def _shifted(self, errors: float) -> Array:
-        known = np.isfinite(self.linear)
-        with np.errstate(all="ignore"):
-            values = self._likelihood.mean(
-                np.where(known, self.linear + errors * self.se_linear, 0)
-            )
-        return np.where(known, values, self.predicted_mean)
+        linear = np.asarray(self.linear) + errors * np.asarray(self.se_linear)
+        return _mean(self._likelihood, linear, self._layers)
 
 
 class PredictionResults(ParameterResults):
     """The part of `LSMResults` that is about cells."""
 
-    def predict(self, exog: Any = None, which: str = "mean") -> Array:
-        """The fitted ``"mean"`` or ``"linear"`` predictor of every cell, ``(T, n1, n2)``.
-
-        Missing cells and the diagonal are included. A cell that was set aside gets its limit. One
-        whose covariate or effect is unknown gets NaN. A binomial mean is that of one trial.
+    def predict(self, exog: Any = None, which: str = "mean") -> Any:
+        """Predict each row of a table, or every cell, with all effects held fixed.
 
         Parameters
         ----------
-        exog : dict or DataFrame, optional
-            Other covariates, with all effects held fixed. A dict gives new values by covariate
-            name. A table is read with the model's formula, and changes the cells that it lists.
-        """
-        return self._predict(
-            changed_covariates(self.model, exog, patsy.EvalEnvironment.capture(1)), which
-        )
+        exog : DataFrame or dict, optional
+            A pandas, Polars or Arrow table is read as the fitted one was, with its own offset and
+            exposure. A dict gives new values for variables or covariates, by name: one value, an
+            array that broadcasts to the cells, or a Series indexed like the fitted table.
+        which : {"mean", "linear"}
+            A binomial mean is that of one trial.
 
-    def _predict(self, covariates: tuple[Array, ...], which: str) -> Array:
-        if which not in ("mean", "linear"):
-            raise ValueError(f"which must be 'mean' or 'linear'; got {which!r}")
-        source = replace(self._with_pair_effects(self.model.network.offset), covariates=covariates)
-        rows, columns = (effects.isna().to_numpy() for effects in map(self._effects, (0, 1)))
-        unknown, limits = (
-            [rows[:, :, None], columns[:, None]],
-            [self._limits.rows[:, :, None], self._limits.columns[:, None]],
-        )
-        if self.model.pair_effects:
-            unknown.append(self.pair_effects.isna().to_numpy()[None])
-            limits.append(self.sample.pair_limits[None])
-        return fit_statistics.predict(
-            replace(self._surface, source=source), unknown, limits, which == "mean"
-        )
+        Returns
+        -------
+        Series or array
+            Indexed like the table, or else ``(T, n1, n2)``. Missing cells are predicted too, and a
+            cell that was set aside gets its limit. NaN marks an ignored diagonal, and the cells
+            whose covariate or effect is unknown.
+        """
+        scenario = scenario_for(self, exog, patsy.EvalEnvironment.capture(1))
+        return labelled(predict(self, scenario, which), scenario.labels)
 
     @property
     def fittedvalues(self) -> Array:
@@ -111,27 +231,18 @@ class PredictionResults(ParameterResults):
         return self.predict()
 
     def get_prediction(self, exog: Any = None) -> Prediction:
-        """`predict` with standard errors and intervals for the means."""
-        covariates = changed_covariates(self.model, exog, patsy.EvalEnvironment.capture(1))
-        mean, linear = (self._predict(covariates, which) for which in ("mean", "linear"))
-        source, form, patterns = self.estimate.influence.surface.source, self.model.form, None
-        if form.degree_rank is not None:
-            sides = zip(
-                self.structure.effects, self.sample.grid, self._n_effect_factors, strict=True
-            )
-            patterns = [EffectPatterns(*effect_factors(*side)[1:]) for side in sides]
-        # The influence may be that of covariates from which pair effects have been partialled out.
-        shifted = zip(covariates, source.covariates, self.sample.source.covariates, strict=True)
-        target = replace(
-            source, covariates=tuple(new + (used - given) for new, used, given in shifted)
-        )
-        pair_dispersion = self.model.pair_effects * self.plan.diagnostics.dispersion
-        return Prediction(
-            self,
-            mean,
-            linear,
-            predictor_variances(self.covariance, patterns, target, pair_dispersion),
-        )
+        """`predict` with standard errors and intervals for the means.
+
+        Parameters
+        ----------
+        exog : DataFrame or dict, optional
+            As in `predict`.
+
+        Returns
+        -------
+        Prediction
+        """
+        return Prediction(self, scenario_for(self, exog, patsy.EvalEnvironment.capture(1)))
 
     @property
     def resid_response(self) -> Array:
@@ -149,21 +260,15 @@ class PredictionResults(ParameterResults):
         return fit_statistics.residuals(self._surface, "deviance")
 
     def simulate(self, rng: Any = None) -> Array:
-        """A response drawn from the fit, with independent cells. NaN where the data have none."""
-        rng, source, means = np.random.default_rng(rng), self.model.network.source, self.predict()
-        observed = gathered(source, Cells.observed, bool) & ~np.isnan(means)
-        drawn, scales = (
-            np.full(source.shape, np.nan),
-            np.broadcast_to(self.layer_scales, source.shape),
-        )
-        for member, layers in self.likelihood.members:
-            cells = np.zeros_like(observed)
-            cells[layers] = observed[layers]
-            trials = (
-                None
-                if source.trials is None
-                else np.broadcast_to(source.trials, source.shape)[cells]
-            )
-            # Not every generator takes a mean of exactly zero.
-            drawn[cells] = member.sample(means[cells] + 1e-300, scales[cells], trials, rng)
-        return drawn if self.model.directed else mirrored(drawn)
+        """Draw a response from the fit, with independent cells.
+
+        Parameters
+        ----------
+        rng : seed or Generator, optional
+
+        Returns
+        -------
+        (T, n1, n2) array
+            NaN where the data have no response.
+        """
+        return simulate(self, rng)

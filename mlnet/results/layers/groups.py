@@ -7,7 +7,7 @@ import pandas as pd
 import patsy
 
 from mlnet._typing import Array
-from mlnet.data.formula import PlainColumns
+from mlnet.data.formula import build_design, parse, refuse_empty_terms
 from mlnet.errors import Refusal
 from mlnet.inference.breaks.regression import TermTest, term_test
 from mlnet.report.summary import Summary, Table
@@ -105,26 +105,23 @@ class LayerRegression(Report):
     ) -> None:
         super().__init__(view)
         self.formula, table = formula, view.aligned(data, "data")
-        try:
-            matrix = patsy.dmatrix(
-                formula,
-                PlainColumns(table),
-                scope.with_outer_namespace({"np": np}),
-                NA_action="raise",
-            )
-        except patsy.PatsyError as error:
-            raise ValueError(
-                f"cannot evaluate the formula, which has the form '~ x + z': {error}"
-            ) from error
-        design, info = np.asarray(matrix), matrix.design_info
-        if len(design) != len(table) or not np.isfinite(design).all():
-            raise ValueError("each term of the formula must have one finite value for each layer")
+        sides = parse(formula, table, {})
+        if sides.lhs_termlist or not sides.rhs_termlist:
+            raise ValueError(f"the formula must have the form '~ x + z'; got {formula!r}")
+        built = build_design(sides.rhs_termlist, table, np.ones(len(table), dtype=bool), scope)
+        refuse_empty_terms(built, False)
+        column_names = list(built.covariates)
+        design = np.column_stack(list(built.covariates.values()))
+        if not np.isfinite(design).all():
+            raise ValueError("a term of the formula is missing or infinite in some layer")
         if np.linalg.matrix_rank(design) < design.shape[1] or design.shape[1] >= len(design):
             raise Refusal(
                 f"the terms of {formula!r} are collinear, or too many for {len(design)} layers"
             )
         mean, rows = view.values[view.order].mean(axis=0), {}
-        for name, columns in info.term_name_slices.items():
+        for name, term in built.terms.items():
+            first = column_names.index(term.columns[0])
+            columns = slice(first, first + len(term.columns))
             if name != "Intercept":
                 test = _test(view, view.order, design, columns, seed)
                 largest = int(np.argmax(view.relative_norm(test.coef, mean)))
@@ -151,8 +148,7 @@ class LayerRegression(Report):
             [(t.coef.item(), np.sqrt(t.covariance.item()), t.pvalue) for t in single], (*shape, 3)
         )
         self.params, self.bse, self.pvalues = (
-            pd.DataFrame(values, info.column_names, view.stems)
-            for values in np.moveaxis(figures, -1, 0)
+            pd.DataFrame(values, column_names, view.stems) for values in np.moveaxis(figures, -1, 0)
         )
 
     def summary(self) -> Summary:
