@@ -165,7 +165,7 @@ def test_the_callers_names_are_those_of_the_fit():
 
 def test_offsets_that_were_given_as_values():
     doubled = TABLE.assign(days=2 * TABLE.days)
-    results = build("y ~ x", TABLE, exposure=TABLE.days).fit()
+    results = build("y ~ x", TABLE, exposure=TABLE.days[::-1]).fit()
     assert_allclose(results.predict(doubled), 2 * results.predict(TABLE))
     logged = build("y ~ x", TABLE, offset=np.log(TABLE.days)).fit()
     assert_allclose(logged.predict(TABLE.assign(x=0)), results.predict(TABLE.assign(x=0)))

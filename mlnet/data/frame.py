@@ -147,9 +147,9 @@ def _formula_data(
         offsets[role] = np.asarray(arguments[role], dtype=float)
         # A Series keeps the name of its column through arithmetic, as in np.log(table.days).
         name = value if isinstance(value, str) else getattr(value, "name", None)
-        if isinstance(name, str) and name in data.columns:
+        if isinstance(name, str) and name in data and pd.api.types.is_numeric_dtype(data[name]):
             variables[name] = data[name]
-            if isinstance(value, str) or value.equals(data[name]):
+            if np.array_equal(_per_row(data, value, role), _per_row(data, name, role), True):
                 offsets[role] = name
             else:
                 derived[role] = name
