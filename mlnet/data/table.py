@@ -36,8 +36,9 @@ class Placement:
         bipartite: bool,
         self_loops: bool,
         n_arrays: int,
+        ordered: bool | None = None,
     ) -> None:
-        self._rows = rows = RowCodes(data, keys, nodes, layers, bipartite)
+        self._rows = rows = RowCodes(data, keys, nodes, layers, bipartite, ordered)
         self.nodes, self.layers, self.shape = rows.nodes, rows.layers, rows.shape
         check_dense_size(self.shape, bipartite, n_arrays)
         self.cells = rows.flat()
@@ -111,10 +112,6 @@ class Placement:
                     f"values of {name} differ"
                 )
         return dense
-
-    def over(self, old: Array, values: Array, name: str) -> Array:
-        """A covariate whose cells without a row keep their ``old`` values."""
-        return np.where(self._mirror(self._listed), self.regressor(values, name), old)
 
     def total(self, values: Array) -> Array:
         """Exposures or trials as an array. Rows that are added up add these too."""
