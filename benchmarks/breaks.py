@@ -16,9 +16,8 @@ import mlnet
 from mlnet.families import Poisson
 from mlnet.results.layers.breaks import Breaks, BreakTest
 from mlnet.results.layers.comparisons import Differences, adjacent_tests
-from mlnet.results.layers.groups import shuffled_blocks
-from mlnet.results.layers.results import group_test
-from mlnet.results.layers.view import LayerView
+from mlnet.results.layers.groups import group_test
+from mlnet.results.layers.view import LayerView, shuffled_blocks
 
 KEYS = {"sender": "sender", "receiver": "receiver", "layer": "layer"}
 NULLS = ["constant", "stationary", "drift"]
@@ -98,7 +97,7 @@ def real_fit(name, formula):
 
 def rearranged(results, order, shifted, size):
     """The layers of a fit, perhaps in another order, and ``L1_1`` raised in some."""
-    view = LayerView(results)
+    view = LayerView(results.fitted, results.covariance)
     view.values[shifted if order is None else order[shifted], 0] += size
     if order is not None:
         view.order = order
@@ -197,7 +196,7 @@ def placebos(draws):
 
 
 def any_unusual(results, order):
-    view = LayerView(results).of_layers(order)
+    view = LayerView(results.fitted, results.covariance).of_layers(order)
     differences = Differences.between(view, order[:-1], order[1:], entrywise=False)
     return adjacent_tests(view, differences, 0.05, "holm", False).unusual.any()
 

@@ -218,9 +218,8 @@ def test_the_dimension_and_the_clusters_are_found():
 def test_noise_is_not_taken_for_a_dimension():
     noise = np.triu(np.random.default_rng(0).normal(size=(200, 200)), 1)
     results = SpectralEmbedding(noise + noise.T, 5).fit()
-    assert (
-        np.isfinite(results.position_cov(0)).all(axis=None)
-        and results.compare_nodes(0, 1).pvalue == 1
+    assert np.isfinite(results.position_cov(0)).all(axis=None) and np.isnan(
+        results.compare_nodes(0, 1).pvalue
     )
     assert "No dimension stands clear" in str(results.summary())
     assert (results.eigenvalues.lower < 0).all() and (results.eigenvalues.upper > 0).all()

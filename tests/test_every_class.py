@@ -372,9 +372,9 @@ def test_noise_has_no_dimension_and_no_test_rejects(kind):
     noise = np.random.default_rng(0).normal(size=(6, N, N))
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         results = kind.fit(noise, rank=5, **{"family": Gaussian()} if kind.latent else {})
-    assert np.isfinite(results.params).all() and results.compare_nodes(0, 1).pvalue == 1
+    assert np.isfinite(results.params).all() and np.isnan(results.compare_nodes(0, 1).pvalue)
     assert "no dimension stands clear of the noise" in " ".join(results.summary().notes).lower()
-    assert not kind.layered or results.compare_layers(0, 1).pvalue == 1
+    assert not kind.layered or np.isnan(results.compare_layers(0, 1).pvalue)
 
 
 @on("lsm", "mode3", "joint")

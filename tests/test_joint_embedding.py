@@ -141,7 +141,7 @@ def test_a_repeated_layer_adds_no_information():
     assert_allclose(
         turn @ thrice.position_cov(0).to_numpy() @ turn.T, once.position_cov(0), atol=4e-5
     )
-    assert thrice.compare_layers(0, 1).pvalue == 1
+    assert "identical" in thrice.compare_layers(0, 1).reason
 
 
 def test_heteropca_finds_what_no_single_layer_shows():

@@ -58,6 +58,8 @@ def test_array_layers_import_only_downwards(layer):
         mlnet.models.mode3,
         mlnet.datasets.simulation,
         mlnet.studies.selection,
+        mlnet.results.base,
+        mlnet.results.lsm,
         mlnet.blockmodels.blocks,
         mlnet.blockmodels.embedding,
         mlnet.blockmodels.multilayer,

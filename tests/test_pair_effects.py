@@ -102,7 +102,7 @@ def test_what_is_constant_in_a_pair_changes_nothing():
 def test_a_constant_matrix_leaves_no_change_to_detect():
     data = mlnet.simulate(50, 8, connection=np.tile(np.eye(2), (8, 1, 1)), rng=4)
     results = MultilayerLSM(data.endog, rank=1, pair_effects=True).fit(n_starts=1)
-    assert results.wald_test("L[0] = L[1]").pvalue == results.break_test().pvalue == 1
+    assert np.isnan([results.wald_test("L[0] = L[1]").pvalue, results.break_test().pvalue]).all()
     assert results.find_breaks().breaks == [] and not results.adjacent_tests().reject.any()
     assert "no change is detectable" in " ".join(
         results.compare_groups([0, 2, 4], [1, 3, 5]).summary().notes

@@ -48,7 +48,7 @@ def test_a_spare_dimension_is_left_out_of_the_tests(degree_rank):
 def test_pure_noise():
     results = MultilayerLSM(np.random.default_rng(0).normal(size=(5, 30, 30)), rank=5).fit()
     assert np.isfinite(results.params).all() and results.pvalues.isna().all()
-    assert results.wald_test("L[0] = L[1]").pvalue == 1
+    assert np.isnan(results.wald_test("L[0] = L[1]").pvalue)
     text = " ".join(results.summary().notes)
     assert "No dimension stands clear of the noise" in text and "The starts disagree" in text
 

@@ -11,14 +11,15 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 from mlnet._typing import Array
 from mlnet.arguments import flag, suggesting, whole_number
 from mlnet.blockmodels.base import GraphModel
-from mlnet.blockmodels.estimates import EstimateResults, MatrixLayout
+from mlnet.blockmodels.estimates import GraphResults, MatrixLayout
 from mlnet.data.labels import by_label, in_natural_order
 from mlnet.engine.sweep import serial_blas
 from mlnet.errors import Refusal
 from mlnet.report.summary import Summary, Table
 from mlnet.report.tables import MOST_ROWS, number
+from mlnet.results.base import check_cov_size
+from mlnet.results.constraints import Restriction
 from mlnet.results.hypothesis import GraphTest, WaldTest
-from mlnet.results.parameters import check_cov_size
 from mlnet.results.regions import SIDES
 from mlnet.seeds import seed_from
 from mlnet.spectral import bootstrap
@@ -122,7 +123,7 @@ class StochasticBlockModel(GraphModel):
         return results
 
 
-class BlockModelResults(EstimateResults):
+class BlockModelResults(GraphResults):
     """A fitted `StochasticBlockModel`.
 
     Blocks are numbered from 0: by decreasing size, or in the order of known labels. ``params``
@@ -195,7 +196,7 @@ class BlockModelResults(EstimateResults):
         if self.rank == self.model.n_blocks:
             raise ValueError("the matrices are free; pass a rank below n_blocks to fit")
         check_cov_size(len(self.params))
-        return WaldTest(*self._low_rank.wald(), np.inf, f"B has rank {self.rank} at most", "")
+        return WaldTest(*self._low_rank.wald(), np.inf, f"B has rank {self.rank} at most")
 
     def goodness_of_fit(self, draws: int = 50, rng: Any = 0) -> GraphTest:
         """Lei's test that the residuals hold no structure, such as a further block.
@@ -239,6 +240,16 @@ class BlockModelResults(EstimateResults):
             model.known is None
         )
         return self._summary(tables, [self._convergence(), self._doubt() or f"{errors}."], alpha)
+
+    def _matrix_tests(self) -> dict[str, WaldTest]:
+        """A single matrix is tested for having no block structure."""
+        if len(self.layout.matrices) > 1 or (count := len(self.params)) < 2:
+            return super()._matrix_tests()
+        name, rows = "B entries all equal", np.diff(np.eye(count), axis=0)
+        if self.model.known is None:
+            reason = "The blocks were chosen to differ; use goodness_of_fit with n_blocks=1."
+            return {name: WaldTest.impossible(name, reason, len(rows))}
+        return {name: self._attempt(Restriction(np.arange(count), rows, np.zeros(len(rows)), name))}
 
     def _table(self, shown: Array, alpha: float) -> Table:
         if not self._doubt():

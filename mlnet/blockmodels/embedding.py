@@ -13,8 +13,8 @@ from mlnet.blockmodels.positions import EmbeddingResults
 from mlnet.engine.sweep import serial_blas
 from mlnet.errors import Refusal
 from mlnet.report.summary import Summary
+from mlnet.results.base import critical_value
 from mlnet.results.names import Layout, dimensions
-from mlnet.results.parameters import critical_value
 from mlnet.spectral import adjacency, eigenvalues, laplacian
 from mlnet.spectral.solvers import eigenpairs
 from mlnet.spectral.spectrum import ROUGH, Spectrum, check_rank, clear_rank, decompose

@@ -9,8 +9,8 @@ from mlnet.arguments import flag, one_of, whole_number
 from mlnet.blockmodels.base import GraphModel
 from mlnet.engine.sweep import serial_blas
 from mlnet.errors import Refusal
+from mlnet.results.base import critical_value
 from mlnet.results.hypothesis import GraphTest
-from mlnet.results.parameters import critical_value
 from mlnet.seeds import seed_from
 from mlnet.spectral import bootstrap, motifs
 from mlnet.spectral.memberships import find_blocks
@@ -60,7 +60,12 @@ def rank_test(
         verdict = bootstrap.rank_by_bootstrap(
             model.graphs, rank, whole_number(draws, "draws", 19), stream
         )
-    return GraphTest(*verdict, null, f"Tracy-Widom, scaled by {draws} draws")
+    reason = (
+        f"Fewer than {rank} dimensions stand clear of the noise, so graphs drawn from this fit "
+        "would be unlike the data; test a lower rank."
+    )
+    reference = f"Tracy-Widom, scaled by {draws} draws"
+    return GraphTest(*verdict, null, reference, reason if np.isnan(verdict.pvalue) else None)
 
 
 def membership_test(

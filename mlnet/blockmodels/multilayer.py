@@ -181,7 +181,13 @@ class MultilayerEmbeddingResults(EmbeddingResults):
         if node is not None:
             index, null = self._place(node), f"{null} from {node}"
         if not clear.any():
-            return WaldTest(0.0, 0, np.inf, null, self._unclear())
+            return WaldTest.impossible(null, self._unclear())
+        rows = slice(None) if node is None else [index]
+        if not (pair.layers[0][rows] != pair.layers[1][rows]).sum():
+            reason = (
+                "The edges are identical in the two layers, so their difference has no variance."
+            )
+            return WaldTest.impossible(null, reason)
         if node is not None:
             basis = self._scores.right[:, clear]
             statistic, df, _ = scores.row_changes(pair, basis, np.array([index]))

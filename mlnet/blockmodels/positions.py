@@ -8,12 +8,12 @@ import pandas as pd
 
 from mlnet._typing import Array
 from mlnet.arguments import checked_alpha, flag, one_of
-from mlnet.blockmodels.estimates import EstimateResults
+from mlnet.blockmodels.estimates import GraphResults
 from mlnet.data.labels import as_text, by_label, label_number, listed
 from mlnet.errors import Refusal
 from mlnet.inference.wald import wald_radius
+from mlnet.results.base import critical_value
 from mlnet.results.hypothesis import WaldTest
-from mlnet.results.parameters import critical_value
 from mlnet.results.regions import Region, ScoreRegion, chosen_dimensions, side_number
 from mlnet.seeds import seed_from
 from mlnet.spectral import clustering
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 MOST_PLOTTED = 1_000
 
 
-class EmbeddingResults(EstimateResults):
+class EmbeddingResults(GraphResults):
     """Positions, with covariances that are computed for the nodes asked about.
 
     ``side`` is ``"sender"`` or ``"receiver"``, which differ only in a directed graph. ``layer``
@@ -117,7 +117,8 @@ class EmbeddingResults(EstimateResults):
         null = f"{a} and {b} have the same position{', up to their degrees' * corrected}"
         by_ray, clear = corrected and not self._free_of_degree, self.clear_dimensions.to_numpy()
         if (df := int(clear.sum()) - by_ray) < 1:
-            return WaldTest(0.0, 0, np.inf, null, self._unclear() or "One dimension has one ray.")
+            one_ray = "With one clear dimension, positions can differ only in length."
+            return WaldTest.impossible(null, one_ray if clear.any() else self._unclear())
         statistic = (same_direction if by_ray else same_position)(rows, first, second, clear)
         return WaldTest(statistic, df, np.inf, null, self._unclear())
 

@@ -35,6 +35,15 @@ def wald_radius(alpha: float, size: int, df: float) -> float:
     return float(np.sqrt(special.fdtri(size, spare, 1 - alpha) * df * size / spare))
 
 
+def wald_statistic(excess: Array, matrix: Array) -> tuple[float, int]:
+    """``excess' matrix^+ excess``, and the rank of that covariance matrix in any units."""
+    spread = np.sqrt(np.diag(matrix))
+    scale = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
+    sizes, axes = np.linalg.eigh(matrix * np.outer(scale, scale))
+    kept = sizes > 1e-10 * sizes.max()
+    return float(np.sum((excess * scale @ axes[:, kept]) ** 2 / sizes[kept])), int(kept.sum())
+
+
 def joint_test(
     contrasts: Contrasts, values: Array, structure: Structure, covariance: Covariance
 ) -> Wald:
@@ -43,13 +52,8 @@ def joint_test(
         contrasts, values, structure, covariance.influence.surface.source.symmetric
     )
     matrix = covariance.of_contrasts(contrasts, turned)
-    spread = np.sqrt(np.diag(matrix))
-    scale = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
-    sizes, axes = np.linalg.eigh(matrix * np.outer(scale, scale))
-    kept = sizes > 1e-10 * sizes.max()
-    excess = (contrasts.of(structure) - values) * scale @ axes[:, kept]
     df = covariance.joint_df(contrasts, turned, matrix) if covariance.grouping.corrected else np.inf
-    return Wald(float(np.sum(excess**2 / sizes[kept])), int(kept.sum()), df)
+    return Wald(*wald_statistic(contrasts.of(structure) - values, matrix), df)
 
 
 def separate_tests(

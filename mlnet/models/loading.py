@@ -24,7 +24,9 @@ def load(path: str | os.PathLike[str]) -> LSMResults:
         saved["grouping"],
         saved["ranks_chosen"],
     )
-    vars(results).update(saved["computed"])
+    for name, value in saved["computed"].items():
+        owner = results if name in ("largest_changes", "_adjacent") else results.fitted
+        setattr(owner, {"fitted": "reported", "scree_values": "scree"}.get(name, name), value)
     if saved["covariance"] is not None:
         results.covariance = storage.SavedCovariance(
             results.estimate, results.grouping, saved["covariance"]

@@ -359,9 +359,9 @@ class MultilayerLSM:
                 except Refusal:
                     if form == forms[-1]:
                         raise
-        if note := notes.convergence(results):
+        if note := notes.convergence(results.fitted):
             warnings.warn(note, ConvergenceWarning, stacklevel=3)
-        if note := notes.unestimated(results):
+        if note := notes.unestimated(results.fitted):
             warnings.warn(note, ValueWarning, stacklevel=3)
         return results
 

@@ -1,14 +1,15 @@
 """Where the structure changed most."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from mlnet.errors import Refusal
+from mlnet.inference.covariance import Covariance
 from mlnet.predictor.blocks import invert_stack
-
-if TYPE_CHECKING:
-    from mlnet.results.lsm import LSMResults
+from mlnet.results.constraints import Restriction, equal_matrices
+from mlnet.results.fit import FittedModel
+from mlnet.results.hypothesis import WaldTest
 
 #: How many pairs of layers, screened as if layers were independent, get the exact test.
 SHORTLIST = 8
@@ -27,14 +28,16 @@ class Change(NamedTuple):
     size: float
 
 
-def largest_changes(results: "LSMResults") -> tuple[list[Change], int]:
+def largest_changes(
+    fitted: FittedModel, covariance: Covariance, wald_test: Callable[[Restriction], WaldTest]
+) -> tuple[list[Change], int]:
     """The pairs of layers that differ most, and the number of pairs they were picked from.
 
     Ordered layers are paired with their neighbours, and others with each other.
     """
-    layout, sequence = results.layout, results.model.network.sequence
-    matrices, live = results.connection, results.sample.layers
-    tested = layout.entries[results.clear_entries]
+    layout, sequence = fitted.layout, fitted.model.network.sequence
+    matrices, live = fitted.connection, fitted.sample.layers
+    tested = layout.entries[fitted.clear_entries]
     if not len(tested) or live.sum() < 2 or layout.common:
         return [], 0
     entries = matrices.reshape(len(matrices), -1)[:, tested]
@@ -49,27 +52,18 @@ def largest_changes(results: "LSMResults") -> tuple[list[Change], int]:
         layers = np.sort(layers[np.argsort(-distance)[:MOST_PAIRED]])
         first, second = (layers[index] for index in np.triu_indices(len(layers), 1))
 
-    blocks = results.covariance.connection.blocks[:, tested][:, :, tested]
+    blocks = covariance.connection.blocks[:, tested][:, :, tested]
     difference = entries[first] - entries[second]
     precision = invert_stack(blocks[first] + blocks[second])
     screen = np.einsum("pa,pab,pb->p", difference, precision, difference)
     changes = []
     for pair in np.argsort(-screen)[:SHORTLIST]:
         a, b = int(first[pair]), int(second[pair])
-        try:
-            test = results.wald_test(f"L[{layout.layers[a]}] = L[{layout.layers[b]}]")
-        except Refusal:
+        test = wald_test(equal_matrices(layout, [a, b], fitted.clear_entries))
+        if test.reason:
             continue
-        one, other = matrices[[a, b]] * np.outer(*results.clear_dimensions)
-        mean = 1 if results.model.pair_effects else np.linalg.norm(one + other) / 2
-        changes.append(
-            Change(
-                a,
-                b,
-                test.statistic,
-                test.df,
-                test.pvalue,
-                float(np.linalg.norm(one - other) / mean),
-            )
-        )
+        one, other = matrices[[a, b]] * np.outer(*fitted.clear_dimensions)
+        mean = 1 if fitted.model.pair_effects else np.linalg.norm(one + other) / 2
+        size = float(np.linalg.norm(one - other) / mean)
+        changes.append(Change(a, b, test.statistic, test.df, test.pvalue, size))
     return sorted(changes, key=lambda change: (change.pvalue, -change.statistic)), n_pairs

@@ -1,6 +1,7 @@
 """From the forms in which statsmodels takes a restriction to rows of numbers."""
 
 import re
+from collections.abc import Iterable
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -10,7 +11,6 @@ from scipy.linalg import qr
 
 from mlnet._typing import Array
 from mlnet.data.labels import near_matches
-from mlnet.errors import Refusal
 from mlnet.results.names import Layout
 
 # Known names are replaced by these, so that no character of a label is read as syntax.
@@ -33,6 +33,8 @@ def parse(constraint: Any, layout: Layout, tested: Array) -> Restriction:
 
     A whole matrix stands for those of its entries that are marked as ``tested``.
     """
+    if isinstance(constraint, Restriction):
+        return constraint
     if isinstance(constraint, str):
         return _from_text(constraint, layout, tested)
     if isinstance(constraint, list | tuple) and all(isinstance(c, str) for c in constraint):
@@ -49,6 +51,15 @@ def parse(constraint: Any, layout: Layout, tested: Array) -> Restriction:
         raise ValueError(f"{len(matrix)} restrictions need as many values; got {len(values)}")
     values = np.broadcast_to(values, len(matrix))
     return _checked(np.arange(matrix.shape[1]), matrix, values, "R params = q")
+
+
+def equal_matrices(layout: Layout, layers: Iterable[int], tested: Array) -> Restriction:
+    """That some layers, given by position, have the same ``tested`` entries."""
+    layers = sorted(layers)
+    columns = np.concatenate([layout.of_layer(layer)[tested] for layer in layers])
+    matrix = np.kron(-np.diff(np.eye(len(layers)), axis=0), np.eye(int(tested.sum())))
+    text = " = ".join(layout.symbol + layout.matrices[layer] for layer in layers)
+    return Restriction(columns, matrix, np.zeros(len(matrix)), text, whole_matrices=True)
 
 
 def _from_text(text: str, layout: Layout, tested: Array) -> Restriction:
@@ -130,20 +141,3 @@ def independent_rows(restriction: Restriction) -> Restriction:
         if not np.allclose(matrix @ solution, values):
             raise ValueError(f"the restrictions {restriction.text!r} contradict each other")
     return restriction._replace(matrix=matrix[kept], values=values[kept])
-
-
-def require_testable(restriction: Restriction, layout: Layout, testable: Array) -> None:
-    """Refuse a restriction on a parameter that is not marked."""
-    for column in restriction.columns[~testable[restriction.columns]]:
-        raise Refusal(
-            f"{layout.names[column]} belongs to a dimension that does not stand clear of the "
-            "noise, so no test of it is valid; test whole matrices, or lower the rank"
-        )
-
-
-def too_few_directions(count: int, rank: int) -> str:
-    """Why restrictions whose covariance is singular are refused."""
-    return (
-        f"the {count} restrictions cannot be tested jointly: the data hold only {rank} "
-        "independent directions for them; test fewer at once"
-    )

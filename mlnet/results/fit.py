@@ -1,114 +1,110 @@
-"""The fitted predictor: degree effects, means, and how well they fit."""
+"""The point estimates of a latent space model, and how well they fit.
+
+Nothing here depends on the covariance type. This is also the only module of the results, but for
+predictions and saving, that looks inside an `Estimate`.
+"""
 
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from mlnet._typing import Array
 from mlnet.engine.source import Source
-from mlnet.engine.sweep import Sides
+from mlnet.engine.sweep import Sides, serial_blas
 from mlnet.estimators.joint import refit_effects
+from mlnet.estimators.scree import Scree, scree
 from mlnet.estimators.separation import Sample
 from mlnet.inference import fit_statistics
+from mlnet.inference.blockwise_covariance import BlockwiseCovariance
+from mlnet.inference.clarity import CLEAR, clarity
+from mlnet.inference.clustered_covariance import ClusteredCovariance
+from mlnet.inference.contributions import pair_shares
+from mlnet.inference.covariance import Covariance
 from mlnet.inference.estimate import Estimate
+from mlnet.inference.exact_covariance import ExactCovariance
+from mlnet.inference.pair_block import Grouping
 from mlnet.optimize.point import Surface
 from mlnet.predictor.blocks import reciprocal
-from mlnet.predictor.effects import effect_factors, layer_means, share_levels
+from mlnet.predictor.effects import layer_means, share_levels
 from mlnet.predictor.structure import Structure
-from mlnet.results.names import dimensions
-
-if TYPE_CHECKING:
-    from mlnet.models.multilayer import MultilayerLSM
+from mlnet.results.protocol import Model
 
 
-class EffectFactors(NamedTuple):
-    """``effects = level + scores @ loadings.T``, by layer and by node."""
+class FittedModel:
+    """A model together with its estimates, as arrays.
 
-    level: pd.Series
-    scores: pd.DataFrame
-    loadings: pd.DataFrame
+    Attributes
+    ----------
+    clarity, clear_dimensions
+        For the senders and the receivers: each dimension's signal-to-noise ratio, and whether it
+        stands clear of the noise.
+    clear_entries
+        Marks the entries of a connection matrix both of whose dimensions are clear.
+    """
 
-
-class FitResults:
-    """The part of `LSMResults` that needs no covariance."""
-
-    def __init__(
-        self, model: "MultilayerLSM", sample: Sample, estimate: Estimate, method: str
-    ) -> None:
-        self.model, self.sample, self.estimate, self.method = model, sample, estimate, method
-        self.rank, self.degree_rank = model.form.rank, model.form.degree_rank
+    def __init__(self, model: Model, sample: Sample, estimate: Estimate) -> None:
+        self.model, self.sample, self.estimate = model, sample, estimate
+        self.layout, self.rank, self.plan = model.layout, model.form.rank, estimate.plan
         self.likelihood = estimate.influence.surface.likelihood
-        self.family = self.likelihood.family
-        self.converged, self.iterations = estimate.converged, estimate.iterations
-        self.plan, self.penalty = estimate.plan, estimate.plan.penalty
-        self.degree_test, self.orthogonality = estimate.degree_test, estimate.orthogonality
-        self.nobs, self.n_set_aside = sample.nobs, model.network.n_observed - sample.nobs
+        self.n_set_aside = model.network.n_observed - sample.nobs
         self.df_model = model.form.count_parameters(sample) - 1
-        self.df_resid = self.nobs - self.df_model - 1
-
-    @cached_property
-    def sender_effects(self) -> pd.DataFrame:
-        """``beta``, layers by nodes. In each layer its mean equals that of ``alpha``."""
-        return self._effects(0)
-
-    @cached_property
-    def receiver_effects(self) -> pd.DataFrame:
-        """``alpha``, layers by nodes."""
-        return self._effects(1)
-
-    @cached_property
-    def sender_effect_factors(self) -> EffectFactors:
-        """The factors of ``sender_effects``, in a model with a ``degree_rank``."""
-        return self._effect_factors(0)
-
-    @cached_property
-    def receiver_effect_factors(self) -> EffectFactors:
-        """The factors of ``receiver_effects``, in a model with a ``degree_rank``."""
-        return self._effect_factors(1)
-
-    def _effects(self, side: int) -> pd.DataFrame:
-        known = self.sample.live if self.model.degree_rank is None else self.sample.grid
-        values = np.where(known[side], self.structure.effects[side], np.nan)
-        limits = self._limits[side]
-        values = np.where(limits == 0, values, np.copysign(np.inf, limits))
-        return pd.DataFrame(values, self.model.layers, self.model.network.nodes[side])
-
-    def _effect_factors(self, side: int) -> EffectFactors:
-        if self.model.degree_rank is None:
-            raise AttributeError(
-                "free degree effects have no factors; give the model a degree_rank"
-            )
-        level, scores, loadings = effect_factors(
-            self.structure.effects[side], self.sample.grid[side], self._n_effect_factors[side]
+        self.df_resid = sample.nobs - self.df_model - 1
+        self.clarity = clarity(
+            estimate.uncorrected, estimate.influence, self.plan.diagnostics.dispersion
         )
-        layers, live = self.model.layers, self.sample.layers[:, None]
-        return EffectFactors(
-            pd.Series(np.where(live, level, np.nan)[:, 0], layers),
-            pd.DataFrame(np.where(live, scores, np.nan), layers, dimensions(len(loadings))),
-            self._by_node(loadings, side),
-        )
+        if estimate.serial is not None:
+            self.clarity = Sides(*map(np.divide, self.clarity, estimate.serial))
+        self.clear_dimensions = tuple(side > CLEAR for side in self.clarity)
+        self.clear_entries = self.layout.within(*self.clear_dimensions)
+
+    def covariance(self, grouping: Grouping) -> Covariance:
+        """The covariance of the estimates when the cells are grouped in this way."""
+        influence = self.estimate.influence
+        if grouping.cov_type == "nonrobust":
+            grouping = grouping._replace(scale=self.layer_scales / self.likelihood.working_scale)
+        if grouping.cov_type == "pair" and influence.exact is not None:
+            return ExactCovariance(influence, self.estimate.structure, grouping)
+        kind = ClusteredCovariance if grouping.cov_type == "cluster" else BlockwiseCovariance
+        return kind(influence, self.estimate.structure, grouping)
+
+    # The connection matrices.
+
+    @cached_property
+    def connection(self) -> Array:
+        """``(T, k1, k2)``."""
+        return self.by_layer(self.estimate.structure.connection)
+
+    def by_layer(self, values: Array) -> Array:
+        """Values that are shaped like the matrices, with NaN in the layers that have none."""
+        common = self.layout.common
+        if common or (self.sample.layers.sum() == 1 and self.estimate.influence.normalised):
+            # Normalising makes a single matrix diagonal; the rest is rounding error.
+            values = np.where(np.eye(*self.rank) > 0, values, 0)
+        return np.where(common | self.sample.layers[:, None, None], values, np.nan)
 
     @property
-    def _n_effect_factors(self) -> Array:
-        """Mode-3 effects also follow the positions."""
-        form = self.model.form
-        return np.add(form.degree_rank or 0, np.multiply(form.rank, form.mode3 and form.centred))
+    def model_based_variances(self) -> Array:
+        """``(T, k1 k2)``: the variances of the matrices' entries if all cells were independent."""
+        information = self.estimate.influence.information.connection
+        return self.plan.diagnostics.dispersion * reciprocal(information)
 
-    @property
-    def _limits(self) -> Sides:
-        """The infinite effects; a model without effects has none."""
-        return Sides(*(side * self.model.form.centred for side in self.sample.limits))
-
-    def _by_node(self, values: Array, side: int) -> pd.DataFrame:
-        known = np.where(self.sample.nodes[side], values, np.nan)
-        return pd.DataFrame(known.T, self.model.network.nodes[side], dimensions(len(values)))
+    def pair_shares(self, contrast: Array) -> Array:
+        """Each pair's share of the squared size of a contrast between the layers' matrices."""
+        clear = np.outer(*self.clear_dimensions).ravel()
+        return pair_shares(self.estimate.influence, self.estimate.structure, contrast, clear)
 
     @cached_property
-    def fitted(self) -> tuple[Structure, Array | None]:
-        """The reported estimates with the degree effects that suit them, and any pair effects."""
+    def scree(self) -> Scree:
+        """The singular values from which each rank can be judged."""
+        with serial_blas():
+            return scree(self.sample, self.model.likelihood)
+
+    # The linear predictor.
+
+    @cached_property
+    def reported(self) -> tuple[Structure, Array | None]:
+        """The reported estimates with the degree effects refitted to them, and any pair effects."""
         estimate, form = self.estimate, self.model.form
         structure, pairs = estimate.structure, estimate.pair_effects
         if form.degree_rank is not None and not (form.mode3 and form.centred):
@@ -137,41 +133,48 @@ class FitResults:
 
     @property
     def structure(self) -> Structure:
-        return self.fitted[0]
+        """The `reported` estimates, but for pair effects."""
+        return self.reported[0]
+
+    @property
+    def pair_effects(self) -> Array | None:
+        """``(n1, n2)``, if the model has them."""
+        return self.reported[1]
+
+    @property
+    def n_effect_factors(self) -> Array:
+        """The rank of each side's degree effects. Those of `Mode3LSM` also span the positions."""
+        form = self.model.form
+        return np.add(form.degree_rank or 0, np.multiply(form.rank, form.mode3 and form.centred))
+
+    @property
+    def limits(self) -> Sides:
+        """The sign of each infinite degree effect, and zero for the finite ones."""
+        return Sides(*(side * self.model.form.centred for side in self.sample.limits))
+
+    def with_pair_effects(self, offset: Array | None) -> Source:
+        """The cells in double precision, with any pair effects added to the given offset."""
+        return _as_offset(replace(self.sample.source, dtype=np.float64), offset, self.pair_effects)
 
     @cached_property
-    def pair_effects(self) -> pd.DataFrame:
-        """Senders by receivers. Each node's degree effects then have mean zero over the layers."""
-        if (values := self.fitted[1]) is None:
-            raise AttributeError("the model has no pair effects; give it pair_effects=True")
-        limits, known = (
-            self.sample.pair_limits,
-            np.where(self.sample.pair_counts > 0, values, np.nan),
-        )
-        return pd.DataFrame(
-            np.where(limits == 0, known, np.copysign(np.inf, limits)), *self.model.network.nodes
-        )
-
-    def _with_pair_effects(self, offset: Array | None) -> Source:
-        return _as_offset(replace(self.sample.source, dtype=np.float64), offset, self.fitted[1])
-
-    @cached_property
-    def _surface(self) -> Surface:
-        source = self._with_pair_effects(self.sample.source.offset)
+    def surface(self) -> Surface:
+        """The likelihood of the cells at the reported estimates."""
+        source = self.with_pair_effects(self.sample.source.offset)
         return Surface.at(source, self.likelihood, self.structure.factors)
+
+    # Goodness of fit.
 
     @cached_property
     def deviance(self) -> float:
-        """The deviance at the reported estimates."""
-        return fit_statistics.deviance(self._surface)
+        return fit_statistics.deviance(self.surface)
 
     @cached_property
     def layer_scales(self) -> Array:
-        """`scale` as an array, ``(T or 1, 1, 1)``."""
+        """``(T or 1, 1, 1)``: Pearson's estimate of the scale, or 1 in a family without one."""
         has_scale = self.likelihood.has_scale
         if self.estimate.scale is not None or not np.any(has_scale):
             return np.full((np.size(has_scale), 1, 1), self.estimate.scale or 1.0)
-        squares = fit_statistics.pearson_squares(self._surface)
+        squares = fit_statistics.pearson_squares(self.surface)
         counts = self.sample.counts.rows.sum(axis=1)
         if not np.ndim(has_scale):
             squares, counts = squares.sum(), counts.sum()
@@ -180,43 +183,22 @@ class FitResults:
             has_scale, np.reshape(squares * reciprocal(np.asarray(df)), (-1, 1, 1)), 1.0
         )
 
-    @property
-    def scale(self) -> Any:
-        """Pearson's statistic over ``df_resid`` if the family has a scale, and otherwise 1.
-
-        With a family for each layer this is a Series.
-        """
-        if not isinstance(self.family, list):
-            return float(self.layer_scales.item())
-        return pd.Series(self.layer_scales.ravel(), self.model.layers).where(self.sample.layers)
-
     @cached_property
     def llf(self) -> float:
-        """The log-likelihood at the reported estimates, without any penalty."""
         scales = self.layer_scales.copy()
         for member, layers in self.likelihood.members:
             if member.linear:
                 # As in statsmodels, a Gaussian variance is taken at its own maximum.
-                scales[layers] *= self.df_resid / self.nobs
+                scales[layers] *= self.df_resid / self.sample.nobs
         if not scales.any():
             return np.inf
-        return fit_statistics.loglike(self._surface, np.where(scales > 0, scales, 1))
+        return fit_statistics.loglike(self.surface, np.where(scales > 0, scales, 1))
 
     @property
-    def _n_params(self) -> int:
-        return (
-            self.df_model + 1 + sum(member.nuisance.size for member, _ in self.likelihood.members)
-        )
-
-    @property
-    def aic(self) -> float:
-        """Akaike's information criterion."""
-        return -2 * self.llf + 2 * self._n_params
-
-    @property
-    def bic(self) -> float:
-        """The Bayesian information criterion, from the log-likelihood."""
-        return -2 * self.llf + float(np.log(self.nobs)) * self._n_params
+    def n_params(self) -> int:
+        """The number of parameters that information criteria count."""
+        n_nuisance = sum(member.nuisance.size for member, _ in self.likelihood.members)
+        return self.df_model + 1 + n_nuisance
 
 
 def _as_offset(source: Source, offset: Array | None, pairs: Array | None) -> Source:

@@ -75,6 +75,11 @@ class Layout:
         """The positions in ``params`` of one layer's entries."""
         return len(self.covariates) + layer * len(self.entries) + np.arange(len(self.entries))
 
+    def layer_of(self, column: int) -> str | None:
+        """The label of the layer that a parameter belongs to, if any."""
+        entry = column - len(self.covariates)
+        return self.layers[entry // len(self.entries)] if entry >= 0 and self.matrices[0] else None
+
     def within(self, senders: Array, receivers: Array) -> Array:
         """Mark the ``entries`` both of whose dimensions are marked."""
         return np.outer(senders, receivers).ravel()[self.entries]

@@ -1,14 +1,11 @@
 """What a reader of the results has to be told, in words."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from mlnet.data.labels import listed
+from mlnet.inference.covariance import Covariance
+from mlnet.results.fit import FittedModel
 from mlnet.results.hypothesis import format_pvalue
-
-if TYPE_CHECKING:
-    from mlnet.results.parameters import ParameterResults as Results
 
 #: Axes whose angle has a larger standard error than this, in radians, are not told apart.
 LOOSE_ANGLE = 0.2
@@ -20,18 +17,18 @@ CORRELATED = 0.1
 MANY_LAYERS = 5
 
 
-def convergence(results: "Results") -> str:
-    if results.converged:
+def convergence(fitted: FittedModel) -> str:
+    if fitted.estimate.converged:
         return ""
     return (
-        f"The fit did NOT converge in {results.iterations} Newton steps, so its estimates and "
-        "tests are unreliable. Raise maxiter or penalty, or lower the rank."
+        f"The fit did NOT converge in {fitted.estimate.iterations} Newton steps, so its "
+        "estimates and tests are unreliable. Raise maxiter or penalty, or lower the rank."
     )
 
 
-def unestimated(results: "Results") -> str:
-    model, sample = results.model, results.sample
-    if not any(model.rank):
+def unestimated(fitted: FittedModel) -> str:
+    model, sample = fitted.model, fitted.sample
+    if not any(fitted.rank):
         return ""
     roles = ("sender position", "receiver position") if model.directed else ("position",)
     parts = [
@@ -44,38 +41,38 @@ def unestimated(results: "Results") -> str:
     return f"NaN for lack of usable cells: {'; '.join(parts)}." if parts else ""
 
 
-def set_aside(results: "Results") -> str:
-    parts = ["the diagonal"] * (not results.sample.source.has_diagonal)
-    if missing := results.model.network.n_missing:
+def set_aside(fitted: FittedModel) -> str:
+    parts = ["the diagonal"] * (not fitted.sample.source.has_diagonal)
+    if missing := fitted.model.network.n_missing:
         parts.append(f"{missing:,} missing cells")
-    if results.n_set_aside:
+    if fitted.n_set_aside:
         whose = (
             "layers or nodes with no edge (or every edge)"
-            if results.model.form.mode3
+            if fitted.model.form.mode3
             else "nodes with no edge (or every edge) in a layer"
         )
-        whose += ", or of such pairs" * results.model.pair_effects
-        parts.append(f"{results.n_set_aside:,} cells of {whose}, whose effect is infinite")
+        whose += ", or of such pairs" * fitted.model.pair_effects
+        parts.append(f"{fitted.n_set_aside:,} cells of {whose}, whose effect is infinite")
     note = f"Set aside: {'; '.join(parts) or 'nothing'}."
-    if (origin := results.model.origin) and origin.n_absent:
+    if (origin := fitted.model.origin) and origin.n_absent:
         note += f" {origin.n_absent:,} cells without a row were taken as {origin.absent}."
     return note
 
 
-def pair_effects(results: "Results") -> str:
-    if not (results.model.pair_effects and any(results.rank)):
+def pair_effects(fitted: FittedModel) -> str:
+    if not (fitted.model.pair_effects and any(fitted.rank)):
         return ""
     return "The pair effects absorb the mean matrix, so each matrix is given less that mean."
 
 
-def penalty(results: "Results") -> str:
-    if not results.penalty:
+def penalty(fitted: FittedModel) -> str:
+    if not fitted.plan.penalty:
         return ""
-    return f"A penalty of {results.penalty:g} keeps the estimates finite."
+    return f"A penalty of {fitted.plan.penalty:g} keeps the estimates finite."
 
 
-def loose_axes(results: "Results") -> str:
-    if not np.any(results.covariance.angle_bse > LOOSE_ANGLE):
+def loose_axes(covariance: Covariance) -> str:
+    if not np.any(covariance.angle_bse > LOOSE_ANGLE):
         return ""
     return (
         "Two dimensions are nearly equal in strength, so single entries and positions mean "
@@ -83,11 +80,11 @@ def loose_axes(results: "Results") -> str:
     )
 
 
-def unclear(results: "Results") -> str:
-    senders, receivers = results.clear_dimensions
+def unclear(fitted: FittedModel) -> str:
+    senders, receivers = fitted.clear_dimensions
     if senders.all() and receivers.all():
         return ""
-    if not results.clear_entries.any():
+    if not fitted.clear_entries.any():
         return "No dimension stands clear of the noise, so no change is detectable."
     lists = [", ".join(map(str, np.flatnonzero(side) + 1)) for side in (senders, receivers)]
     clear = lists[0] if lists[0] == lists[1] else f"{lists[0]} (senders) and {lists[1]} (receivers)"
@@ -97,35 +94,35 @@ def unclear(results: "Results") -> str:
     )
 
 
-def degree_test(results: "Results") -> str:
-    if results.model.degree_rank is None:
+def degree_test(fitted: FittedModel) -> str:
+    if fitted.model.form.degree_rank is None:
         return ""
-    if (test := results.degree_test) is None:
+    if (test := fitted.estimate.degree_test) is None:
         return "Score test of degree_rank: with so few layers it restricts nothing."
     return (
         f"Score test of degree_rank against free degree effects: t = {test.statistic:.2f}, "
         f"{format_pvalue(test.pvalue)}."
-    ) + " The errors of the matrices include what it leaves out." * results.model.form.mode3
+    ) + " The errors of the matrices include what it leaves out." * fitted.model.form.mode3
 
 
-def chosen_ranks(results: "Results") -> str:
-    if not results.ranks_chosen:
+def chosen_ranks(chosen: bool) -> str:
+    if not chosen:
         return ""
     return "The ranks that were not given were chosen on held-out pairs; see select_rank."
 
 
-def family(results: "Results") -> str:
+def family(fitted: FittedModel) -> str:
     return " ".join(
         f"The negative binomial's alpha is estimated as {member.family.alpha:.4g}."
-        for member, _ in results.likelihood.members
+        for member, _ in fitted.likelihood.members
         if member.nuisance.size
     )
 
 
-def orthogonality(results: "Results") -> str:
-    if results.orthogonality is None:
+def orthogonality(fitted: FittedModel) -> str:
+    if fitted.estimate.orthogonality is None:
         return ""
-    correlation, share = results.orthogonality
+    correlation, share = fitted.estimate.orthogonality
     verdict = " Its intervals and tests do not hold here: use method='fusion'." * (
         correlation > CORRELATED or share < 1 - CORRELATED**2
     )
@@ -136,23 +133,23 @@ def orthogonality(results: "Results") -> str:
     )
 
 
-def many_layers(results: "Results") -> str:
-    model = results.model
-    n_layers, *n_nodes = model.endog.shape
+def many_layers(fitted: FittedModel) -> str:
+    model = fitted.model
+    n_layers, *n_nodes = model.network.source.shape
     if (
         model.form.mode3
         or model.form.common
-        or model.exog
+        or model.network.exog
         or model.pair_effects
         or n_layers < MANY_LAYERS * max(n_nodes)
-        or not any(results.rank)
+        or not any(fitted.rank)
     ):
         return ""
     return "With so many more layers than nodes, Mode3LSM needs far fewer parameters and edges."
 
 
-def starts(results: "Results") -> str:
-    shortfalls = np.array(results.plan.shortfalls)
+def starts(fitted: FittedModel) -> str:
+    shortfalls = np.array(fitted.plan.shortfalls)
     if len(shortfalls) == 1:
         return ""
     if not (lower := shortfalls[shortfalls > SAME_MAXIMUM]).size:

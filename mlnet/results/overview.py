@@ -17,10 +17,10 @@ MOST_CHANGES = 3
 
 def summarize(results: "LSMResults", alpha: float) -> Summary:
     """A report whose length does not grow with the number of layers."""
-    layout = results.layout
+    layout, fitted = results.layout, results.fitted
     changes, n_pairs = results.largest_changes
     tables = [_header(results)]
-    remarks = [notes.convergence(results)]
+    remarks = [notes.convergence(fitted)]
 
     covariates = np.arange(len(layout.covariates))
     layers = np.flatnonzero([True] if layout.common else results.sample.layers)
@@ -40,21 +40,25 @@ def summarize(results: "LSMResults", alpha: float) -> Summary:
             f"of their difference{' over that of their mean' * (not results.model.pair_effects)}; "
             f"adj. P is Bonferroni's, for {n_pairs:,}."
         )
-    explained = (
-        notes.orthogonality,
-        notes.unclear,
-        notes.pair_effects,
-        notes.chosen_ranks,
-        notes.family,
-        notes.degree_test,
-        notes.set_aside,
-        notes.unestimated,
-        notes.penalty,
-        notes.starts,
-        notes.loose_axes,
-        notes.many_layers,
-    )
-    remarks += [note(results) for note in explained]
+    elif n_pairs:
+        remarks.append(
+            "No changes are listed: under this covariance, the difference between two connection "
+            "matrices cannot be tested."
+        )
+    remarks += [
+        notes.orthogonality(fitted),
+        notes.unclear(fitted),
+        notes.pair_effects(fitted),
+        notes.chosen_ranks(results.ranks_chosen),
+        notes.family(fitted),
+        notes.degree_test(fitted),
+        notes.set_aside(fitted),
+        notes.unestimated(fitted),
+        notes.penalty(fitted),
+        notes.starts(fitted),
+        notes.loose_axes(results.covariance),
+        notes.many_layers(fitted),
+    ]
     return Summary(tables, [remark for remark in remarks if remark])
 
 
@@ -73,11 +77,9 @@ def _header(results: "LSMResults") -> Table:
     }
     effects = "free" if model.degree_rank is None else f"rank {_ranks(model.degree_rank)}"
     effects += ", and by pair" * model.pair_effects
-    scales = (
-        results.layer_scales[results.sample.layers]
-        if isinstance(results.family, list)
-        else results.layer_scales
-    )
+    scales = results.fitted.layer_scales
+    if isinstance(results.family, list):
+        scales = scales[results.sample.layers]
     left = {
         "Dep. Variable": model.endog_names,
         "Family": families.pop() if len(families) == 1 else f"{len(families)}, by layer",

@@ -1,6 +1,5 @@
 """The positions of the nodes, their confidence regions, and tests between them."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,113 +9,99 @@ from mlnet._typing import Array
 from mlnet.arguments import checked_alpha
 from mlnet.data.labels import label_number
 from mlnet.errors import Refusal
-from mlnet.inference.wald import wald_radius
+from mlnet.inference.covariance import Covariance, Spread
+from mlnet.inference.wald import wald_radius, wald_statistic
 from mlnet.results import notes
+from mlnet.results.base import critical_value
+from mlnet.results.fit import FittedModel
 from mlnet.results.hypothesis import WaldTest
 from mlnet.results.names import dimensions
-from mlnet.results.parameters import ParameterResults, critical_value
-from mlnet.results.regions import SIDES, Region, chosen_dimensions, side_number
+from mlnet.results.regions import Region, chosen_dimensions, side_number
 
 
-class PositionResults(ParameterResults):
-    """The part of `LSMResults` that is about nodes."""
+def by_node(fitted: FittedModel, values: Array, side: int) -> pd.DataFrame:
+    """A table of ``(k, n)`` values, with NaN for the nodes that have no usable cell."""
+    known = np.where(fitted.sample.nodes[side], values, np.nan)
+    return pd.DataFrame(known.T, fitted.model.network.nodes[side], dimensions(len(values)))
 
-    @cached_property
-    def sender_positions(self) -> pd.DataFrame:
-        """``Theta``, nodes by dimension."""
-        return self._by_node(self.estimate.structure.sender, 0)
 
-    @cached_property
-    def receiver_positions(self) -> pd.DataFrame:
-        """``Phi``, nodes by dimension."""
-        return self._by_node(self.estimate.structure.receiver, 1)
+class Positions:
+    """The positions of the senders or of the receivers. `LSMResults` documents the methods.
 
-    @cached_property
-    def sender_positions_bse(self) -> pd.DataFrame:
-        """The standard errors of ``sender_positions``."""
-        return self._by_node(np.sqrt(self.covariance.sender.variance.T), 0)
+    Attributes
+    ----------
+    table, bse : DataFrame
+        Nodes by dimension.
+    estimated : array
+        Marks the nodes that have a position.
+    """
 
-    @cached_property
-    def receiver_positions_bse(self) -> pd.DataFrame:
-        """The standard errors of ``receiver_positions``."""
-        return self._by_node(np.sqrt(self.covariance.receiver.variance.T), 1)
+    def __init__(self, fitted: FittedModel, covariance: Covariance, side: str) -> None:
+        self.side, self._number = side, side_number(side)
+        self._fitted, self._covariance = fitted, covariance
+        self._spread: Spread = getattr(covariance, side)
+        self._use_t, self.estimated = (
+            covariance.grouping.corrected,
+            fitted.sample.nodes[self._number],
+        )
+        self.table = by_node(
+            fitted, fitted.estimate.structure.positions[self._number], self._number
+        )
+        self.bse = by_node(fitted, np.sqrt(self._spread.variance.T), self._number)
 
-    def position_cov(self, node: Any, side: str = "sender") -> pd.DataFrame:
-        """The covariance of one node's position as a ``"sender"`` or as a ``"receiver"``."""
-        number = side_number(side)
-        index = self._node_number(node, number)
-        block = getattr(self.covariance, side).blocks[index]
-        axes = dimensions(len(block))
-        return pd.DataFrame(np.where(self.sample.nodes[number][index], block, np.nan), axes, axes)
+    def cov(self, node: Any) -> pd.DataFrame:
+        index, axes = label_number(self.table.index, node, "node"), self.table.columns
+        block = np.where(self.estimated[index], self._spread.blocks[index], np.nan)
+        return pd.DataFrame(block, axes, axes)
 
-    def position_conf_int(
-        self, alpha: float = 0.05, side: str = "sender"
-    ) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """The lower and the upper limits for each coordinate of one side's positions."""
-        positions = getattr(self, f"{SIDES[side_number(side)]}_positions")
-        margin = getattr(self, f"{side}_positions_bse")
-        margin = margin * critical_value(alpha, self._df(getattr(self.covariance, side)))
-        return positions - margin, positions + margin
+    def conf_int(self, alpha: float) -> tuple[pd.DataFrame, pd.DataFrame]:
+        margin = self.bse * critical_value(alpha, self._spread.df if self._use_t else np.inf)
+        return self.table - margin, self.table + margin
 
-    def position_region(
-        self, node: Any, alpha: float = 0.05, side: str = "sender", dimensions: Any = None
-    ) -> Region:
-        """The region that covers a node's position with probability ``1 - alpha``.
+    def tidy(self, alpha: float) -> pd.DataFrame:
+        tables = self.table, self.bse, *self.conf_int(alpha)
+        columns = [table.stack(future_stack=True) for table in tables]
+        return pd.concat(columns, axis=1, keys=["position", "bse", "lower", "upper"])
 
-        ``dimensions`` picks some coordinates, counted from 1; the default is all of them.
-        """
-        number, cov = side_number(side), self.position_cov(node, side)
-        index = self._estimated_node(node, number)
-        chosen = chosen_dimensions(dimensions, cov.index)
-        radius = self._region_radius(number, index, np.subtract(chosen, 1), alpha)
-        center = getattr(self, f"{side}_positions").iloc[index]
-        return Region(center[chosen], cov.loc[chosen, chosen], radius)
+    def region(self, node: Any, alpha: float, dimensions: Any) -> Region:
+        index, chosen = self._index(node), chosen_dimensions(dimensions, self.table.columns)
+        radius = self._radius(index, np.subtract(chosen, 1), alpha)
+        return Region(self.table.iloc[index][chosen], self.cov(node).loc[chosen, chosen], radius)
 
-    def compare_nodes(self, a: Any, b: Any, side: str = "sender") -> WaldTest:
-        """Test that two nodes have one position, in the dimensions that are clear of the noise."""
-        number = side_number(side)
-        first, second = (self._estimated_node(node, number) for node in (a, b))
-        if first == second:
-            raise ValueError(f"compare_nodes needs two different nodes; got {a!r} twice")
-        clear = np.flatnonzero(self.clear_dimensions[number])
-        null, note = f"{a} and {b} have the same {side} position", notes.unclear(self)
-        if not len(clear):
-            return WaldTest(0.0, 0, np.inf, null, note)
-        positions = self.estimate.structure.positions[number][clear]
-        gap = positions[:, first] - positions[:, second]
-        matrix = self.covariance.node_difference(number, first, second)[np.ix_(clear, clear)]
-        df = self._node_df(number, [first, second], clear)
-        return WaldTest(float(gap @ np.linalg.solve(matrix, gap)), len(clear), df, null, note)
-
-    def positions_frame(self, alpha: float = 0.05) -> pd.DataFrame:
-        """A tidy table: ``side``, ``node`` and ``dimension``, the ``position`` and its interval."""
-        parts = {}
-        for side in SIDES[: 1 + self.model.directed]:
-            tables = [getattr(self, f"{side}_positions{suffix}") for suffix in ("", "_bse")]
-            columns = [
-                table.stack(future_stack=True)
-                for table in (*tables, *self.position_conf_int(alpha, side))
-            ]
-            parts[side] = pd.concat(columns, axis=1, keys=["position", "bse", "lower", "upper"])
-        return pd.concat(parts, names=["side", "node", "dimension"]).reset_index()
-
-    def _region_radius(self, side: int, node: int, coordinates: Array, alpha: float) -> float:
-        return wald_radius(
-            checked_alpha(alpha), len(coordinates), self._node_df(side, [node], coordinates)
+    def ellipses(self, coordinates: Array, alpha: float) -> Array:
+        """Each estimated node's covariance in some coordinates, times its squared radius."""
+        nodes = np.flatnonzero(self.estimated)
+        radii = np.array([self._radius(node, coordinates, alpha) for node in nodes.tolist()])
+        return (
+            self._spread.blocks[np.ix_(nodes, coordinates, coordinates)] * radii[:, None, None] ** 2
         )
 
-    def _node_df(self, side: int, nodes: list[int], coordinates: Array) -> float:
-        """Hotelling's degrees of freedom for the sum of some nodes' covariances."""
-        if not self.use_t:
+    def compare(self, a: Any, b: Any) -> WaldTest:
+        first, second = self._index(a), self._index(b)
+        if first == second:
+            raise ValueError(f"compare_nodes needs two different nodes; got {a!r} twice")
+        clear = np.flatnonzero(self._fitted.clear_dimensions[self._number])
+        null, note = f"{a} and {b} have the same {self.side} position", notes.unclear(self._fitted)
+        if not len(clear):
+            return WaldTest.impossible(null, note or "A model with rank=0 has no positions.")
+        gap = (self.table.iloc[first] - self.table.iloc[second]).to_numpy()[clear]
+        matrix = self._covariance.node_difference(self._number, first, second)
+        statistic, rank = wald_statistic(gap, matrix[np.ix_(clear, clear)])
+        df = self._hotelling_df([first, second], clear)
+        return WaldTest(statistic if rank == len(clear) else np.nan, len(clear), df, null, note)
+
+    def _radius(self, node: int, coordinates: Array, alpha: float) -> float:
+        df = self._hotelling_df([node], coordinates)
+        return wald_radius(checked_alpha(alpha), len(coordinates), df)
+
+    def _hotelling_df(self, nodes: list[int], coordinates: Array) -> float:
+        """The degrees of freedom of the sum of some nodes' covariances."""
+        if not self._use_t:
             return np.inf
-        spread = getattr(self.covariance, SIDES[side])
-        pooled = type(spread)(*(part[nodes].sum(axis=0, keepdims=True) for part in spread))
+        pooled = Spread(*(part[nodes].sum(axis=0, keepdims=True) for part in self._spread))
         return float(max(1 / np.mean(1 / pooled.df[0, coordinates]), len(coordinates) + 1))
 
-    def _node_number(self, node: Any, side: int) -> int:
-        return label_number(self.model.network.nodes[side], node, "node")
-
-    def _estimated_node(self, node: Any, side: int) -> int:
-        if not self.sample.nodes[side][index := self._node_number(node, side)]:
-            raise Refusal(f"node {node!r} has no usable cell as a {SIDES[side]}, so no position")
+    def _index(self, node: Any) -> int:
+        if not self.estimated[index := label_number(self.table.index, node, "node")]:
+            raise Refusal(f"node {node!r} has no usable cell as a {self.side}, so no position")
         return index

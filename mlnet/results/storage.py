@@ -133,13 +133,14 @@ def _contents(results: "LSMResults", include_data: bool) -> dict[str, Any]:
         raise ValueError("the data lie on a cluster and cannot be saved; pass include_data=False")
     influence = replace(results.estimate.influence, exact=None)
     # Without the data these could not be computed again.
-    kept = ["fitted", "deviance", "llf", "layer_scales"]
+    kept = {name: getattr(results.fitted, name) for name in ("deviance", "llf", "layer_scales")}
+    kept["fitted"] = results.fitted.reported
     saved: dict[str, Any] | None = {
         "spreads": [getattr(covariance, name) for name in SPREADS],
         "angle_bse": covariance.angle_bse,
     }
     if not include_data:
-        kept += ["largest_changes", "scree_values", "_adjacent"]
+        kept |= {n: getattr(results, n) for n in ("largest_changes", "scree_values", "_adjacent")}
         if (
             model.ordered
             and any(results.rank)
@@ -185,7 +186,7 @@ def _contents(results: "LSMResults", include_data: bool) -> dict[str, Any]:
         "grouping": grouping,
         "ranks_chosen": results.ranks_chosen,
         "covariance": saved,
-        "computed": {name: getattr(results, name) for name in kept},
+        "computed": kept,
     }
 
 

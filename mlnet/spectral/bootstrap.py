@@ -161,7 +161,7 @@ def rank_by_bootstrap(graph: Graphs, rank: int, draws: int, rng: np.random.Gener
     spectrum = decompose(graph.layers[0], rank, graph.symmetric)
     if not spectrum.clear.all():
         # Even this rank is more than stands clear, and draws from it would be unlike the data.
-        return Verdict(0.0, 1.0)
+        return Verdict(np.nan, np.nan)
     order = np.lexsort(spectrum.left.round(7).T[::-1])
     left, right = (_without_noise(side)[order] for side in (spectrum, spectrum.transposed))
     values = adjacency_values(graph, spectrum)[0]

@@ -19,8 +19,9 @@ from mlnet.inference.normalize import normalize, with_signs_of
 from mlnet.models import options
 from mlnet.models.multilayer import MultilayerLSM
 from mlnet.predictor.structure import Structure
+from mlnet.results.constraints import equal_matrices
 from mlnet.results.lsm import LSMResults
-from mlnet.results.positions import SIDES
+from mlnet.results.regions import SIDES
 
 Design = Callable[[np.random.Generator], Simulation]
 #: Power is measured against a difference of this many standard deviations in one entry.
@@ -93,7 +94,8 @@ def monte_carlo(
         ``L1_1`` alone, the coordinates of the ``positions``, their ``regions`` and the
         ``covariates``, and is left out if the rank is not the true one.
         ``unanswered`` is the share of draws that were refused, did not converge, or
-        had no p-value for a true dimension.
+        had no p-value for a true dimension or for the layer test. A test that cannot be made is
+        left out of ``size``, and counts against ``power``.
     """
     from joblib import Parallel, delayed
     from tqdm import tqdm
@@ -149,7 +151,7 @@ def _fit_as_truth(results: LSMResults) -> Truth:
     model, source = results.model, results.sample.source
     unused = ~gathered(source, Cells.observed, bool)
     return Truth(
-        results.structure,
+        results.fitted.structure,
         results.family,
         model.degree_rank,
         model.directed,
@@ -157,11 +159,11 @@ def _fit_as_truth(results: LSMResults) -> Truth:
         model.exog,
         model.network.offset,
         unused,
-        results.layer_scales,
+        results.fitted.layer_scales,
         bipartite=model.bipartite,
         trials=source.trials,
         common_connection=model.form.common,
-        pair_effects=results.fitted[1],
+        pair_effects=results.fitted.pair_effects,
     )
 
 
@@ -190,15 +192,18 @@ class _Study(NamedTuple):
         live = results.sample.layers & (any(results.rank) and not model.form.common)
         firsts = [t for t in range(0, len(live) - 1, 2) if live[t : t + 2].all()]
         firsts = firsts[:: 1 + (len(firsts) - 1) // MOST_TESTS or 1]
-        tests = [results.wald_test(f"L[{t}] = L[{t + 1}]").pvalue < self.alpha for t in firsts]
-        rates = {"size" if shift is None else "power": float(np.mean(tests))} if tests else {}
-        if shift is not None:
-            return _Draw(rates)
         clear, right_rank = results.clear_entries, results.rank == truth.model_kwds["rank"]
-        rates["unanswered"] = float(right_rank and not clear.all())
+        nulls = [equal_matrices(results.layout, [t, t + 1], clear) for t in firsts]
+        pvalues = np.array([results.wald_test(null).pvalue for null in nulls])
+        rejected, made = pvalues < self.alpha, ~np.isnan(pvalues)
+        # A test that cannot be made finds no difference, but says nothing about size.
+        if shift is not None:
+            return _Draw({"power": float(rejected.mean())} if nulls else {})
+        rates = {"size": float(rejected[made].mean())} if made.any() else {}
+        rates["unanswered"] = float((right_rank and not clear.all()) or not made.all())
         if right_rank:
             rates = self._coverage(results, truth) | rates
-        if not tests:
+        if not nulls:
             return _Draw(rates)
         leading = results.connection[:, 0, 0]
         return _Draw(rates, leading[1::2] - leading[: len(leading) - 1 : 2])

@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from mlnet.models.multilayer import MultilayerLSM
+from mlnet.results.hypothesis import with_reasons
 from mlnet.results.lsm import LSMResults
 
 
@@ -21,13 +22,17 @@ def break_test_by_rank(
     -------
     DataFrame
         By rank: the number of ``entries`` that are clear of the noise, and the test's
-        ``statistic``, ``pvalue``, ``date`` and ``effect_size``.
+        ``statistic``, ``pvalue``, ``date`` and ``effect_size``. If a test cannot be made, a
+        further column gives the ``reason``.
     """
     model, rows = model.model if isinstance(model, LSMResults) else model, {}
+    reasons = {}
     for rank in ranks:
         test = model.with_rank(rank).fit(**fit_kwds or {}).break_test(**test_kwds)
         rows[rank] = test.df, test.statistic, test.pvalue, test.date, test.effect_size
+        reasons[rank] = test.reason
     columns = ["entries", "statistic", "pvalue", "date", "effect_size"]
-    return pd.DataFrame(
+    table = pd.DataFrame(
         rows.values(), pd.Index(list(rows), name="rank", tupleize_cols=False), columns
     )
+    return with_reasons(table, list(reasons.values()))

@@ -89,12 +89,9 @@ def _permuted(values: Array, design: Array, columns: slice, weights: Array, seed
     coef, metric = weights @ values, np.linalg.inv(weights @ weights.T)
     observed, sizes = (np.sum(each * (metric @ each), axis=(-2, -1)) for each in (coef, draws))
     flat = draws.reshape(len(draws), -1)
+    statistic = float(observed / sizes.mean() * coef.size)
     pvalue = simulated_pvalue(observed * (1 - 1e-9), sizes[None])
-    return TermTest(
-        coef,
-        flat.T @ flat / len(flat),
-        float(observed / sizes.mean() * coef.size),
-        np.inf,
-        pvalue,
-        "permutation",
-    )
+    if np.ptp(sizes) <= 1e-9 * sizes.max():
+        # As with one layer in each group, no permutation can differ from the data.
+        statistic = pvalue = np.nan
+    return TermTest(coef, flat.T @ flat / len(flat), statistic, np.inf, pvalue, "permutation")

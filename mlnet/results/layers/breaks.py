@@ -16,10 +16,10 @@ from mlnet.inference.breaks.series import Series, simulated_pvalue
 from mlnet.inference.breaks.steps import N_DRAWS, Segmentation, StepModel, date_interval
 from mlnet.inference.breaks.sup_wald import Constant, step_contrasts
 from mlnet.report.summary import Summary, Table
+from mlnet.results.hypothesis import why_untestable, with_reasons
 from mlnet.results.layers.comparisons import entry_contrasts
-from mlnet.results.layers.groups import shuffled_blocks
 from mlnet.results.layers.report import Difference, Report, format_number
-from mlnet.results.layers.view import LayerView
+from mlnet.results.layers.view import LayerView, shuffled_blocks
 
 NULLS = {
     "constant": "the connection matrix is exactly the same in every layer",
@@ -69,7 +69,7 @@ class _Timeline:
 
     @cached_property
     def _sampling(self) -> tuple[Array, float]:
-        view, covariance = self.view, self.view.results.covariance
+        view, covariance = self.view, self.view.covariance
         mix = self._mix @ sparse.eye_array(len(view.labels), format="csr")[view.order]
         plain = self.series._replace(controls=self.series.controls[:, :0])
         halves = sparse.csr_array(step_contrasts(plain, np.array([len(self.starts) // 2])) @ mix)
@@ -123,6 +123,8 @@ class BreakTest(Difference):
         mean = (view.values[before].mean(axis=0) + view.values[after].mean(axis=0)) / 2
         size = view.effect_size(outcome.step, outcome.covariance, outcome.df, mean)
         self._conclude(outcome.path.max(), outcome.pvalue, size, before, after)
+        if np.isnan(self.pvalue) and not self.reason:
+            self.reason = why_untestable(self.statistic, self.df, outcome.df)
         self.date = line.labels([date])[0] if self.df or self._known else None
         self.date_interval = (
             None
@@ -134,7 +136,7 @@ class BreakTest(Difference):
     def _outcome(self, null: str, order: Array | None = None) -> _Outcome:
         line, dates = self._line, self._dates
         if not len(self._view.entries):
-            return _Outcome(0.0 * dates, 1.0, np.zeros(0), np.zeros((0, 0)), np.inf)
+            return _Outcome(np.nan * dates, np.nan, np.zeros(0), np.zeros((0, 0)), np.inf)
         if null == "constant":
             constant = line.constant(order)
             path, steps, covariances, pvalue = constant.test(dates)
@@ -154,22 +156,24 @@ class BreakTest(Difference):
 
     @cached_property
     def nulls(self) -> pd.DataFrame:
-        """The ``statistic``, ``pvalue`` and ``date`` under each null; NaN where it is refused."""
-        rows = {}
+        """The ``statistic``, ``pvalue`` and ``date`` under each null.
+
+        If a test cannot be made its row is NaN, and a further column gives the ``reason``.
+        """
+        rows: dict[str, tuple[Any, ...]] = {}
+        reasons: list[str | None] = []
         for null in NULLS:
             try:
                 path, pvalue, *_ = self._outcomes.get(null) or self._outcome(null)
-                rows[null] = (
-                    path.max(),
-                    pvalue,
-                    self._line.labels(self._dates)[path.argmax()] if self.df else None,
-                )
-            except Refusal:
-                rows[null] = np.nan, np.nan, None
+                date = self._line.labels(self._dates)[path.argmax()] if self.df else None
+                rows[null], reason = (path.max(), pvalue, date), self._view.untestable
+            except Refusal as refusal:
+                rows[null], reason = (np.nan, np.nan, None), f"{refusal}."
+            reasons.append(reason)
         table = pd.DataFrame(
             rows.values(), list(rows), ["statistic", "pvalue", "date"], dtype=object
         )
-        return table.astype({"statistic": float, "pvalue": float})
+        return with_reasons(table.astype({"statistic": float, "pvalue": float}), reasons)
 
     def placebo(self, draws: int = 200, block: int = 1, rng: Any = 0) -> pd.Series:
         """The p-values of the same test with the layers shuffled, ``block`` layers at a time.
@@ -188,9 +192,11 @@ class BreakTest(Difference):
             figures["95% interval for it"] = " to ".join(map(str, self.date_interval))
         rows = [
             [null, *map(format_number, (a, b)), "" if date is None else str(date)]
-            for null, a, b, date in self.nulls.itertuples()
+            for null, a, b, date, *_ in self.nulls.itertuples()
         ]
         remarks = [f'"{null}": {words}.' for null, words in NULLS.items() if null != self._kind]
+        reasons = self.nulls.get("reason", {})
+        remarks += [f'"{null}" cannot be tested: {why}' for null, why in reasons.items() if why]
         remarks.append(f"Simulated p-values are never below {1 / (1 + N_DRAWS):g}.")
         title = f"Test for a lasting break at {'a known' if self._known else 'an unknown'} date"
         return self._summary(
@@ -240,7 +246,7 @@ class Breaks(Report):
             )
         most, found = (
             min(max_breaks or MOST_BREAKS, count // least - 1),
-            Segmentation([], [], 0.0, 1.0),
+            Segmentation([], [], np.nan, np.nan),
         )
         if len(view.entries) and null == "constant":
             found = line.constant().segment(most, least, checked_alpha(alpha))
@@ -257,7 +263,7 @@ class Breaks(Report):
             list(map(line.span, found.intervals)),
         )
         regimes = [line.layers(*ends) for ends in pairwise([0, *found.dates, count])]
-        self.regimes = np.array([view.results.connection[each].mean(axis=0) for each in regimes])
+        self.regimes = np.array([view.fitted.connection[each].mean(axis=0) for each in regimes])
         means = np.array([view.values[each].mean(axis=0) for each in regimes])
         self.table = pd.DataFrame(
             self.intervals, pd.Index(self.breaks, name="date"), ["earliest", "latest"]

@@ -12,13 +12,16 @@ from mlnet.data.labels import near_matches
 from mlnet.inference.breaks.jumps import jump_pvalues
 from mlnet.inference.covariance import Contrasts, Spread
 from mlnet.inference.wald import wald_pvalue
-from mlnet.predictor.blocks import invert_stack
+from mlnet.predictor.blocks import invert_stack, reciprocal
 from mlnet.report.summary import Summary, Table
+from mlnet.results.hypothesis import why_untestable, with_reasons
 from mlnet.results.layers.report import Difference, format_number
 from mlnet.results.layers.view import LayerView
 
 #: All pairs are compared only if the layers have no more entries than this in all.
 MOST_PAIRED_ENTRIES = 6000
+#: A correlation matrix with a smaller eigenvalue is singular.
+MIN_EIGENVALUE = 1e-10
 EXACTLY_EQUAL = "the two layers have exactly the same connection matrix"
 
 
@@ -42,16 +45,28 @@ class Differences(NamedTuple):
             ),
             shape,
         )
-        spread, df = view.results.covariance.of_combinations(mix, view.entries, turned=entrywise)
+        spread, df = view.covariance.of_combinations(mix, view.entries, turned=entrywise)
         return cls(view.values[second] - view.values[first], spread, df)
 
     def joint(self) -> tuple[Array, Array]:
-        """The Wald statistics and their p-values."""
-        statistics = np.einsum(
-            "pa,pab,pb->p", self.values, invert_stack(self.spread.blocks), self.values
-        )
-        width = self.values.shape[1]
-        return statistics, wald_pvalue(statistics, width, self.df) if width else statistics + 1
+        """The Wald statistics and their p-values; NaN where a covariance is singular."""
+        count, width = self.values.shape
+        if not width:
+            return np.full(count, np.nan), np.full(count, np.nan)
+        blocks, scale = self.spread.blocks, reciprocal(np.sqrt(self.spread.variance))
+        least = np.linalg.eigvalsh(blocks * scale[:, :, None] * scale[:, None])[:, 0]
+        statistics = np.einsum("pa,pab,pb->p", self.values, invert_stack(blocks), self.values)
+        statistics = np.where(least > MIN_EIGENVALUE, statistics, np.nan)
+        return statistics, wald_pvalue(statistics, width, self.df)
+
+    def reasons(self, view: LayerView, statistics: Array, pvalues: Array) -> list[str | None]:
+        """Why each test that has no p-value cannot be made."""
+        reasons: list[str | None] = [None] * len(pvalues)
+        for pair in np.flatnonzero(np.isnan(pvalues)):
+            reasons[pair] = view.untestable or why_untestable(
+                statistics[pair], len(view.entries), self.df[pair]
+            )
+        return reasons
 
     def separate(self) -> tuple[Array, Array]:
         """Each entry's t-statistic and p-value."""
@@ -80,13 +95,14 @@ class LayerComparison(Difference):
         first, second = (np.array([view.number(label)]) for label in (a, b))
         if first == second:
             raise ValueError(f"compare_layers needs two different layers; got {a!r} twice")
-        self._names = [view.results.layout.layers[each[0]] for each in (first, second)]
+        self._names = [view.fitted.layout.layers[each[0]] for each in (first, second)]
         self.null = f"layers {' and '.join(self._names)} have exactly the same connection matrix"
         whole, single = (Differences.between(view, first, second, each) for each in (False, True))
         mean = view.values[[first[0], second[0]]].mean(axis=0)
         size = view.effect_size(whole.values[0], whole.spread.blocks[0], whole.df[0], mean)
         statistics, pvalues = whole.joint()
         self._conclude(statistics[0], pvalues[0], size, first, second)
+        (self.reason,) = whole.reasons(view, statistics, pvalues)
         tvalues, pvalues = single.separate()
         columns = {
             "difference": single.values,
@@ -129,13 +145,14 @@ def adjacent_tests(
     if len(view.entries):
         standing_out = np.nan_to_num(jump_pvalues(view.series(), differences.spread.blocks), nan=1)
         table["unusual"] &= _adjusted(standing_out, alpha, correction) < alpha
+    table = with_reasons(table, differences.reasons(view, statistics, pvalues))
     table.attrs["null"] = EXACTLY_EQUAL
     return table.set_axis(view.labels[view.order[1:]].rename("layer"))
 
 
 def pairwise_tests(view: LayerView, alpha: float, correction: str | None) -> pd.DataFrame:
     """See `LSMResults.pairwise_tests`."""
-    order, width, covariance = view.order, len(view.entries), view.results.covariance
+    order, width, covariance = view.order, len(view.entries), view.covariance
     if (size := len(order) * max(width, 4)) > MOST_PAIRED_ENTRIES:
         raise ValueError(
             f"{len(order):,} layers with {size:,} entries are too many to compare in pairs, and "
@@ -153,10 +170,10 @@ def pairwise_tests(view: LayerView, alpha: float, correction: str | None) -> pd.
         1
     ]
     values = view.values[order[b]] - view.values[order[a]]
-    statistics, pvalues = Differences(
-        values, Spread(blocks, 0 * values), np.minimum(df[a], df[b])
-    ).joint()
+    differences = Differences(values, Spread(blocks, 0 * values), np.minimum(df[a], df[b]))
+    statistics, pvalues = differences.joint()
     table = _tests(view, order[a], order[b], statistics, pvalues, alpha, correction)
+    table = with_reasons(table, differences.reasons(view, statistics, pvalues))
     table.attrs["null"] = EXACTLY_EQUAL
     return table.set_axis(
         pd.MultiIndex.from_arrays(
@@ -165,16 +182,27 @@ def pairwise_tests(view: LayerView, alpha: float, correction: str | None) -> pd.
     )
 
 
+def layer_distances(view: LayerView) -> pd.DataFrame:
+    """See `LSMResults.layer_distances`."""
+    if len(view.order) > (limit := MOST_PAIRED_ENTRIES // 2):
+        raise ValueError(
+            f"{len(view.order):,} layers are too many for distances; the limit is {limit:,}"
+        )
+    values, labels = view.values[view.order], view.labels[view.order]
+    distances = [view.relative_norm(values - one, (values + one) / 2) for one in values]
+    return pd.DataFrame(np.array(distances), labels, labels)
+
+
 def entry_contrasts(view: LayerView, mix: sparse.csr_array) -> Contrasts:
     """Each entry of each ``(sums, T)`` sum of layers."""
-    layers, rank = np.unique(mix.indices), view.results.rank
+    layers, rank = np.unique(mix.indices), view.fitted.rank
     weights = sparse.kron(
         mix[:, layers],
         sparse.eye_array(rank[0] * rank[1], format="csr")[view.entries],
         format="csr",
     )
     return Contrasts(
-        np.zeros((weights.shape[0], len(view.results.layout.covariates))), layers, weights
+        np.zeros((weights.shape[0], len(view.fitted.layout.covariates))), layers, weights
     )
 
 
@@ -213,4 +241,7 @@ def _adjusted(pvalues: Array, alpha: float, correction: str | None) -> Array:
     }
     if correction not in names:
         raise ValueError(f"unknown correction {correction!r}; {near_matches(correction, names)}")
-    return multipletests(pvalues, alpha, names[correction])[1]
+    adjusted, made = pvalues.copy(), ~np.isnan(pvalues)
+    if made.any():
+        adjusted[made] = multipletests(pvalues[made], alpha, names[correction])[1]
+    return adjusted

@@ -11,8 +11,10 @@ from mlnet.data.formula import build_design, parse, refuse_empty_terms
 from mlnet.errors import Refusal
 from mlnet.inference.breaks.regression import TermTest, term_test
 from mlnet.report.summary import Summary, Table
+from mlnet.results.hypothesis import not_tested, with_reasons
+from mlnet.results.layers.breaks import BreakTest
 from mlnet.results.layers.report import Difference, Report, format_number
-from mlnet.results.layers.view import LayerView
+from mlnet.results.layers.view import LayerView, shuffled_blocks
 
 REFERENCES = {
     "Hotelling": "Layers are taken to be independent (Hotelling's test, with unequal variances).",
@@ -23,10 +25,15 @@ REFERENCES = {
 
 def _test(view: LayerView, layers: Array, design: Array, columns: slice, seed: int) -> TermTest:
     if not len(view.entries):
-        return TermTest(
-            np.zeros((len(design.T[columns]), 0)), np.zeros((0, 0)), 0.0, np.inf, 1.0, "Hotelling"
-        )
-    return term_test(view.values[layers], design, columns, view.results.model.ordered, seed)
+        nothing = np.zeros((len(design.T[columns]), 0))
+        return TermTest(nothing, np.zeros((0, 0)), np.nan, np.inf, np.nan, "Hotelling")
+    return term_test(view.values[layers], design, columns, view.model.ordered, seed)
+
+
+def _reason(view: LayerView, test: TermTest) -> str | None:
+    if not np.isnan(test.pvalue):
+        return None
+    return view.untestable or "The layers are too few: every permutation gives the same statistic."
 
 
 class GroupComparison(Difference):
@@ -49,9 +56,9 @@ class GroupComparison(Difference):
         mean = (view.values[first].mean(axis=0) + view.values[second].mean(axis=0)) / 2
         size = view.effect_size(test.coef[0], test.covariance, test.df, mean)
         self._conclude(test.statistic, test.pvalue, size, first, second)
-        self.reference = test.reference
+        self.reference, self.reason = test.reference, _reason(view, test)
         self.means = np.array(
-            [view.results.connection[each].mean(axis=0) for each in (first, second)]
+            [view.fitted.connection[each].mean(axis=0) for each in (first, second)]
         )
 
     def _test(self, member: Array) -> TermTest:
@@ -77,12 +84,18 @@ class GroupComparison(Difference):
         )
 
 
-def shuffled_blocks(count: int, draws: int, block: int, rng: Any) -> list[Array]:
-    """Orders of ``count`` things in which runs of ``block`` stay together."""
-    if not (draws >= 1 and 1 <= block <= count // 2):
-        raise ValueError(f"a placebo needs a draw, and a block of 1 to {count // 2} layers")
-    blocks, rng = np.split(np.arange(count), range(block, count, block)), np.random.default_rng(rng)
-    return [np.concatenate([blocks[i] for i in rng.permutation(len(blocks))]) for _ in range(draws)]
+def group_test(
+    view: LayerView, first: Array, second: Array, seed: int
+) -> GroupComparison | BreakTest:
+    """The test that suits two groups of layers, given by their positions."""
+    if shared := set(first) & set(second):
+        raise ValueError(f"layer {view.labels[shared.pop()]} is in both groups")
+    both = view.order[np.isin(view.order, [*first, *second])]
+    changes = np.flatnonzero(np.diff(np.isin(both, second)))
+    if view.model.ordered and len(changes) == 1:
+        date = view.labels[both[changes[0] + 1]]
+        return BreakTest(view.of_layers(both), date, "drift", 0, None, seed)
+    return GroupComparison(view, first, second, seed)
 
 
 class LayerRegression(Report):
@@ -119,11 +132,13 @@ class LayerRegression(Report):
                 f"the terms of {formula!r} are collinear, or too many for {len(design)} layers"
             )
         mean, rows = view.values[view.order].mean(axis=0), {}
+        reasons = []
         for name, term in built.terms.items():
             first = column_names.index(term.columns[0])
             columns = slice(first, first + len(term.columns))
             if name != "Intercept":
                 test = _test(view, view.order, design, columns, seed)
+                reasons.append(_reason(view, test))
                 largest = int(np.argmax(view.relative_norm(test.coef, mean)))
                 own = slice(largest * len(mean), (largest + 1) * len(mean))
                 size = view.effect_size(
@@ -138,8 +153,8 @@ class LayerRegression(Report):
                     *size.interval,
                 )
         names = ["statistic", "df", "pvalue", "reference", "effect_size", "lower", "upper"]
-        self.tests = pd.DataFrame.from_dict(rows, "index", columns=names)
-        ordered, shape = view.results.model.ordered, (design.shape[1], len(view.stems))
+        self.tests = with_reasons(pd.DataFrame.from_dict(rows, "index", columns=names), reasons)
+        ordered, shape = view.model.ordered, (design.shape[1], len(view.stems))
         single = [
             term_test(view.values[view.order][:, [entry]], design, slice(c, c + 1), ordered, seed)
             for c, entry in np.ndindex(shape)
@@ -155,7 +170,7 @@ class LayerRegression(Report):
         rows = [
             [
                 term,
-                f"{row.statistic:.2f}",
+                f"{row.statistic:.2f}".replace("nan", ""),
                 str(row.df),
                 *map(format_number, (row.pvalue, row.effect_size, row.lower, row.upper)),
             ]
@@ -167,5 +182,6 @@ class LayerRegression(Report):
             "Regression over layers",
             figures,
             [table],
-            [REFERENCES[each] for each in self.tests.reference.unique()],
+            [REFERENCES[each] for each in self.tests.reference.unique()]
+            + [not_tested(each) for each in set(self.tests.get("reason", ()))],
         )

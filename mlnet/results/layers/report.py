@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from mlnet._typing import Array
-from mlnet.inference.contributions import pair_shares
 from mlnet.report.summary import Summary, Table
 from mlnet.results import notes
+from mlnet.results.hypothesis import not_tested
 from mlnet.results.layers.view import EffectSize, LayerView
 
 
@@ -19,12 +19,15 @@ class Report(ABC):
     Attributes
     ----------
     null : str
+        The null hypothesis in words.
+    reason : str or None
+        Why the test cannot be made, if its p-value is NaN.
     """
 
     null: str
 
     def __init__(self, view: LayerView) -> None:
-        self._view = view
+        self._view, self.reason = view, view.untestable
 
     @abstractmethod
     def summary(self) -> Summary:
@@ -38,7 +41,12 @@ class Report(ABC):
         remarks: Sequence[str] = (),
     ) -> Summary:
         head = Table([[f"{name}:", str(value)] for name, value in figures.items()], title=title)
-        remarks = [f"H0: {self.null}.", *remarks, notes.unclear(self._view.results)]
+        closing = (
+            [not_tested(self.reason)]
+            if self.reason
+            else [*remarks, notes.unclear(self._view.fitted)]
+        )
+        remarks = [f"H0: {self.null}.", *closing]
         return Summary(
             [head, *(table for table in tables if table.rows)],
             [remark for remark in remarks if remark],
@@ -79,7 +87,7 @@ class Difference(Report):
     @property
     def _figures(self) -> dict[str, object]:
         return {
-            "Statistic": f"{self.statistic:.2f}",
+            "Statistic": "" if self.reason else f"{self.statistic:.2f}",
             "Entries": self.df,
             "P-value": format_number(self.pvalue),
             "Effect size (95% interval)": self._size,
@@ -87,7 +95,7 @@ class Difference(Report):
 
     def pair_contributions(self) -> pd.DataFrame:
         """Each pair's ``share`` of the squared difference, largest first. The shares sum to one."""
-        shares, model = self._shares(), self._view.results.model
+        shares, model = self._shares(), self._view.model
         shares = shares if model.directed else np.triu(shares) + np.triu(shares.T, 1)
         order = np.argsort(-shares, axis=None)
         i, j = np.unravel_index(order[shares.ravel()[order] != 0], shares.shape)
@@ -96,7 +104,7 @@ class Difference(Report):
 
     def node_contributions(self) -> pd.DataFrame:
         """Each node's share of it as a ``sender`` and as a ``receiver``, largest first."""
-        shares, nodes = self._shares(), self._view.results.model.network.nodes
+        shares, nodes = self._shares(), self._view.model.network.nodes
         sides = {
             side: pd.Series(shares.sum(axis=1 - axis), nodes[axis])
             for axis, side in enumerate(("sender", "receiver"))
@@ -106,12 +114,11 @@ class Difference(Report):
 
     def _shares(self) -> Array:
         view, (first, second) = self._view, self._sides
-        if not len(view.entries):
-            raise ValueError(notes.unclear(view.results))
-        contrast, estimate = np.zeros(len(view.labels)), view.results.estimate
+        if view.untestable:
+            raise ValueError(view.untestable)
+        contrast = np.zeros(len(view.labels))
         contrast[first], contrast[second] = -1 / len(first), 1 / len(second)
-        clear = np.outer(*view.results.clear_dimensions).ravel()
-        return pair_shares(estimate.influence, estimate.structure, contrast, clear)
+        return view.fitted.pair_shares(contrast)
 
 
 def format_number(value: float) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from copy import copy
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,11 +11,11 @@ from mlnet._typing import Array
 from mlnet.data.labels import as_text, label_number
 from mlnet.data.times import label_times, require_unambiguous
 from mlnet.inference.breaks.series import Series
+from mlnet.inference.covariance import Covariance
 from mlnet.inference.wald import wald_radius
 from mlnet.predictor.blocks import reciprocal
-
-if TYPE_CHECKING:
-    from mlnet.results.restrictions import RestrictionResults
+from mlnet.results import notes
+from mlnet.results.fit import FittedModel
 
 
 class EffectSize(NamedTuple):
@@ -26,6 +26,8 @@ class EffectSize(NamedTuple):
     relative: bool
 
     def __str__(self) -> str:
+        if np.isnan(self.value):
+            return ""
         value, low, high = (
             f"{v:.1%}" if self.relative else f"{v:.3g}" for v in (self.value, *self.interval)
         )
@@ -43,34 +45,38 @@ class LayerView:
         The entries' positions in a flattened matrix, and their names.
     values : (T, q)
         Their estimates in all layers of the model.
+    untestable : str or None
+        If there is no such entry, the reason why no test can be made.
     """
 
-    def __init__(self, results: "RestrictionResults") -> None:
-        self.results, model, layout = results, results.model, results.layout
-        if model.form.common or not any(results.rank):
+    def __init__(self, fitted: FittedModel, covariance: Covariance) -> None:
+        self.fitted, self.covariance, self.model = fitted, covariance, fitted.model
+        model, layout = fitted.model, fitted.layout
+        if model.form.common or not any(fitted.rank):
             cause = (
                 "common_connection=True has one matrix"
                 if model.form.common
                 else "rank=0 has no matrix"
             )
             raise ValueError(f"layers cannot be compared: a model with {cause}")
-        sequence, live = model.network.sequence, results.sample.layers
+        sequence, live = model.network.sequence, fitted.sample.layers
         self.order = np.flatnonzero(live) if sequence is None else sequence[live[sequence]]
         if len(self.order) < 2:
             raise ValueError("layers cannot be compared: there is only one")
-        self.labels, self.entries = model.layers, layout.entries[results.clear_entries]
+        self.labels, self.entries = model.layers, layout.entries[fitted.clear_entries]
         self.stems = [
-            stem for stem, clear in zip(layout.stems, results.clear_entries, strict=True) if clear
+            stem for stem, clear in zip(layout.stems, fitted.clear_entries, strict=True) if clear
         ]
-        self.values = results.connection.reshape(len(live), -1)[:, self.entries]
-        rows, columns = np.divmod(self.entries, results.rank[1])
+        self.values = fitted.connection.reshape(len(live), -1)[:, self.entries]
+        self.untestable = None if len(self.entries) else notes.unclear(fitted)
+        rows, columns = np.divmod(self.entries, fitted.rank[1])
         # An undirected entry off the diagonal stands for two.
         self._sizes = np.sqrt(1 + (rows != columns) * (not model.directed))
 
     def number(self, label: Any) -> int:
         """The position of a layer that has a matrix, from its label or the label's text."""
         number = label_number(self.labels, label, "layer")
-        if not self.results.sample.layers[number]:
+        if not self.fitted.sample.layers[number]:
             raise ValueError(f"layer {label} has no usable cell to test")
         return number
 
@@ -92,7 +98,7 @@ class LayerView:
         return view
 
     def require_order(self, what: str) -> None:
-        if not self.results.model.ordered:
+        if not self.model.ordered:
             require_unambiguous(self.labels)
             raise ValueError(
                 f"{what} needs layers that form a sequence; label them with numbers or dates, or "
@@ -102,7 +108,7 @@ class LayerView:
     def aligned(self, data: Any, argument: str) -> pd.DataFrame:
         """A table with one row for each layer of `order`, found by label wherever it has labels."""
         table = pd.DataFrame(data)
-        names = np.array(self.results.layout.layers)[self.order]
+        names = np.array(self.fitted.layout.layers)[self.order]
         unlabelled = table.index.equals(pd.RangeIndex(len(table))) and table.index.name is None
         # A bare row number is the last resort, as it says least.
         for column in [*[None] * (not unlabelled), *(table.columns if table.shape[1] > 1 else [])]:
@@ -128,24 +134,17 @@ class LayerView:
                     f"controls has a missing value in {table.columns[table.isna().any()][0]!r}"
                 )
             regressors = pd.get_dummies(table, drop_first=True).to_numpy(dtype=float)
-        return Series(self.values[self.order], self._times, self._variances, regressors)
-
-    @property
-    def _times(self) -> Array:
-        return label_times(self.labels, self.order)
-
-    @property
-    def _variances(self) -> Array:
-        """Those of independent cells: what persists in a pair does not set layers apart."""
-        information = self.results.estimate.influence.information.connection[self.order][
-            :, self.entries
-        ]
-        return self.results.plan.diagnostics.dispersion * reciprocal(information).sum(axis=1)
+        # Model-based variances, since an error that persists in a pair does not set layers apart.
+        variances = self.fitted.model_based_variances[self.order][:, self.entries].sum(axis=1)
+        times = label_times(self.labels, self.order)
+        return Series(self.values[self.order], times, variances, regressors)
 
     def relative_norm(self, difference: Array, mean: Array) -> Array:
         """Along the last axis. With pair effects the mean is not identified, and plays no part."""
+        if self.untestable:
+            return np.full(difference.shape[:-1], np.nan)
         norms = np.linalg.norm(difference * self._sizes, axis=-1)
-        if self.results.model.pair_effects:
+        if self.model.pair_effects:
             return norms
         return norms * reciprocal(np.asarray(np.linalg.norm(mean * self._sizes, axis=-1)))
 
@@ -153,9 +152,9 @@ class LayerView:
         self, difference: Array, covariance: Array, df: float, mean: Array
     ) -> EffectSize:
         """The interval holds the norm of every point of the difference's confidence region."""
-        relative = not self.results.model.pair_effects
+        relative = not self.model.pair_effects
         if not len(difference):
-            return EffectSize(0.0, (0.0, np.inf), relative)
+            return EffectSize(np.nan, (np.nan, np.nan), relative)
         scaled, spread = difference * self._sizes, covariance * np.outer(self._sizes, self._sizes)
         norm, radius = (
             max(float(np.linalg.norm(scaled)), 1e-300),
@@ -167,3 +166,11 @@ class LayerView:
         high = 1 + radius * np.sqrt(np.linalg.eigvalsh(spread)[-1]) / norm
         value = float(self.relative_norm(difference, mean))
         return EffectSize(value, (float(value * low), float(value * high)), relative)
+
+
+def shuffled_blocks(count: int, draws: int, block: int, rng: Any) -> list[Array]:
+    """Random orders of ``count`` layers, in which runs of ``block`` layers stay together."""
+    if not (draws >= 1 and 1 <= block <= count // 2):
+        raise ValueError(f"a placebo needs a draw, and a block of 1 to {count // 2} layers")
+    blocks, rng = np.split(np.arange(count), range(block, count, block)), np.random.default_rng(rng)
+    return [np.concatenate([blocks[i] for i in rng.permutation(len(blocks))]) for _ in range(draws)]

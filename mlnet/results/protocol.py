@@ -1,0 +1,33 @@
+"""What the results read from a latent space model, so that they need not import its class."""
+
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+import pandas as pd
+
+from mlnet.data.network import Network
+from mlnet.estimators.form import Form
+from mlnet.families import Likelihood
+from mlnet.results.names import Layout
+
+
+class Model(Protocol):
+    """A `MultilayerLSM` or `Mode3LSM` whose ranks are all known."""
+
+    network: Network
+    form: Form
+    likelihood: Likelihood
+    layers: pd.Index
+    layer_rank: int | None
+    directed: bool
+    bipartite: bool
+    ordered: bool
+    pair_effects: bool
+    #: How a table was read, for a model from a formula.
+    origin: Any
+
+    @property
+    def terms(self) -> Mapping[str, Any]: ...
+
+    @property
+    def layout(self) -> Layout: ...
