@@ -12,7 +12,10 @@ from scipy import stats
 
 import mlnet
 from mlnet import blockmodels as bm
+from mlnet.inference.covariance import Spread
 from mlnet.results import base
+from mlnet.results.hypothesis import WaldTest
+from mlnet.results.layers.comparisons import Differences
 
 FORMULA = "y ~ x1 * C(kind)"
 
@@ -127,14 +130,12 @@ def test_other_tests_that_cannot_be_made(noise):
     assert np.isnan(test.pvalue) and "lower rank" in repr(test)
 
 
-def test_three_clusters_cannot_test_four_entries():
-    groups = np.arange(30)[:, None] % 3
-    data = mlnet.simulate(30, 3, rank=2, rng=0)
-    results = fit(data, cov_type="cluster", cov_kwds={"groups": groups})
-    test = results.compare_layers(0, 1)
-    assert np.isnan(test.pvalue) and test.reason and results.adjacent_tests().reason.all()
-    assert results.wald_test_terms().table.reason.all()
-    assert "No changes are listed" in " ".join(results.summary().notes)
+def test_a_singular_covariance_or_too_few_degrees_of_freedom():
+    blocks = np.array([np.eye(2), np.ones((2, 2))])
+    differences = Differences(np.ones((2, 2)), Spread(blocks, np.zeros((2, 2))), np.full(2, np.inf))
+    assert_allclose(differences.joint()[1], [np.exp(-1), np.nan])
+    for test in (WaldTest(np.nan, 2, np.inf, "null"), WaldTest(5.0, 4, 3, "null")):
+        assert np.isnan(test.pvalue) and "covariance" in test.reason
 
 
 def test_monte_carlo_leaves_an_impossible_test_out_of_size():

@@ -308,7 +308,7 @@ class Results(ABC):
         columns, names = restriction.columns, self.layout.names
         for column in columns[self.params.iloc[columns].isna()]:
             layer = self.layout.layer_of(column)
-            cause = "" if layer is None else f": layer {layer} has no usable cell"
+            cause = "" if layer is None else f": layer {layer} has no usable cell, or no edge"
             raise Refusal(f"{names[column]} has no estimate to test{cause}")
         for column in columns[self.bse.iloc[columns] == 0]:
             raise Refusal(f"{names[column]} has no sampling error to test against")

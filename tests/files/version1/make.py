@@ -81,7 +81,7 @@ def sparse_layers():
 
 
 def dated(zone):
-    return fit(counts(), model={"layers": pd.date_range("2020-03-27", periods=6, tz=zone)})
+    return fit(counts(), model={"layers": pd.date_range("2020-01-27", periods=6, tz=zone)})
 
 
 def clustered(groups):

@@ -13,6 +13,8 @@ def _off_diagonal(values):
 
 
 def _test(test):
+    if not test.df:
+        raise ValueError("there is nothing to test")
     return [test.statistic, test.df, test.pvalue]
 
 
