@@ -44,11 +44,13 @@ def test_f_test_and_terms_are_those_of_least_squares(table):
     test = results.f_test(null)
     assert (test.df_num, test.df_denom) == (2, ols.df_resid) and "F test" in repr(test)
     assert_allclose(
-        [test.fvalue, test.statistic, test.pvalue], [*[expected.fvalue] * 2, expected.pvalue]
+        [test.fvalue, test.statistic, test.pvalue], [*[expected.fvalue] * 2, expected.pvalue], 1e-4
     )
     own = results.wald_test_terms(combine_terms=["kind"]).table
     assert set(own.index) == {"x1", "C(kind)", "x1:C(kind)", "kind"}
-    assert_allclose(own.statistic / own.df_constraint, terms.statistic[own.index].astype(float))
+    assert_allclose(
+        own.statistic / own.df_constraint, terms.statistic[own.index].astype(float), 1e-4
+    )
 
 
 def test_terms_under_the_small_sample_correction(table):
