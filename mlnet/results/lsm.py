@@ -24,7 +24,8 @@ from mlnet.inference.estimate import Estimate
 from mlnet.inference.pair_block import Grouping
 from mlnet.inference.wald import Wald, joint_test, separate_tests
 from mlnet.report.summary import Summary
-from mlnet.results import effects, figures, notes, storage
+from mlnet.results import effects, figures, notes, prediction, storage
+from mlnet.results.base import Results
 from mlnet.results.changes import Change, largest_changes
 from mlnet.results.constraints import Restriction
 from mlnet.results.effects import EffectFactors
@@ -39,7 +40,7 @@ from mlnet.results.layers.view import LayerView
 from mlnet.results.names import scree_table
 from mlnet.results.overview import summarize
 from mlnet.results.positions import Positions
-from mlnet.results.prediction import PredictionResults
+from mlnet.results.prediction import Prediction
 from mlnet.results.protocol import Model
 from mlnet.results.regions import SIDES, Region, side_number
 from mlnet.seeds import seed_from
@@ -48,7 +49,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-class LSMResults(PredictionResults):
+class LSMResults(Results):
     """A fitted multilayer latent space model, as `MultilayerLSM.fit` returns it.
 
     ``params`` holds the covariates, then each layer's connection matrix row by row, with names
@@ -538,6 +539,81 @@ class LSMResults(PredictionResults):
     @cached_property
     def largest_changes(self) -> tuple[list[Change], int]:
         return largest_changes(self.fitted, self.covariance, self._attempt)
+
+    # Cells.
+
+    def predict(self, exog: Any = None, which: str = "mean") -> Any:
+        """Predict each row of a table, or every cell, with all effects held fixed.
+
+        Parameters
+        ----------
+        exog : DataFrame or dict, optional
+            A pandas, Polars or Arrow table is read as the fitted one was, with its own offset and
+            exposure. A dict gives new values for variables or covariates, by name: one value, an
+            array that broadcasts to the cells, or a Series indexed like the fitted table.
+        which : {"mean", "linear"}
+            A binomial mean is that of one trial.
+
+        Returns
+        -------
+        Series or array
+            Indexed like the table, or else ``(T, n1, n2)``. Missing cells are predicted too, and a
+            cell that was set aside gets its limit. NaN marks an ignored diagonal, and the cells
+            whose covariate or effect is unknown.
+        """
+        scenario = prediction.scenario_for(self.fitted, exog, patsy.EvalEnvironment.capture(1))
+        return prediction.labelled(
+            prediction.predict(self.fitted, scenario, which), scenario.labels
+        )
+
+    @property
+    def fittedvalues(self) -> Array:
+        """``predict()``."""
+        return self.predict()
+
+    def get_prediction(self, exog: Any = None) -> Prediction:
+        """`predict` with standard errors and intervals for the means.
+
+        Parameters
+        ----------
+        exog : DataFrame or dict, optional
+            As in `predict`.
+
+        Returns
+        -------
+        Prediction
+        """
+        scenario = prediction.scenario_for(self.fitted, exog, patsy.EvalEnvironment.capture(1))
+        return Prediction(self.fitted, self.covariance, scenario)
+
+    @property
+    def resid_response(self) -> Array:
+        """The response less its mean; NaN in the cells that the fit did not use."""
+        return prediction.residuals(self.fitted, "response")
+
+    @property
+    def resid_pearson(self) -> Array:
+        """`resid_response` over the root of the variance function."""
+        return prediction.residuals(self.fitted, "pearson")
+
+    @property
+    def resid_deviance(self) -> Array:
+        """The signed root of each cell's deviance."""
+        return prediction.residuals(self.fitted, "deviance")
+
+    def simulate(self, rng: Any = None) -> Array:
+        """Draw a response from the fit, with independent cells.
+
+        Parameters
+        ----------
+        rng : seed or Generator, optional
+
+        Returns
+        -------
+        (T, n1, n2) array
+            NaN where the data have no response.
+        """
+        return prediction.simulate(self.fitted, rng)
 
     # Figures.
 

@@ -16,57 +16,60 @@ from mlnet.engine.sweep import gathered
 from mlnet.engine.tiles import mirrored
 from mlnet.families import Likelihood
 from mlnet.inference import fit_statistics
+from mlnet.inference.covariance import Covariance
 from mlnet.inference.prediction import EffectPatterns, predictor_variances
 from mlnet.predictor.effects import effect_factors
-from mlnet.results.parameters import ParameterResults, critical_value
+from mlnet.results.base import critical_value
+from mlnet.results.effects import degree_effects, pair_effects
+from mlnet.results.fit import FittedModel
 
 
-def scenario_for(results: ParameterResults, exog: Any, scope: patsy.EvalEnvironment) -> Scenario:
+def scenario_for(fitted: FittedModel, exog: Any, scope: patsy.EvalEnvironment) -> Scenario:
     """The covariates and the offset that ``exog`` asks for. Every prediction starts here."""
-    model = results.model
+    model = fitted.model
     return build_scenario(exog, model.network, model.origin, model.formula_data, scope)
 
 
-def predict(results: ParameterResults, scenario: Scenario, which: str = "mean") -> Array:
+def predict(fitted: FittedModel, scenario: Scenario, which: str = "mean") -> Array:
     """The ``"mean"`` or the ``"linear"`` predictor of each cell, or of each row of a table."""
     if which not in ("mean", "linear"):
         raise ValueError(f"which must be 'mean' or 'linear'; got {which!r}")
     covariates = tuple(scenario.covariates.values())
     if scenario.cells is None:
-        return _predict_cells(results, covariates, scenario.offset, which == "mean")
+        return _predict_cells(fitted, covariates, scenario.offset, which == "mean")
     # Rows may share a cell, so their covariates are added to what the cell has without any.
     zeros = (np.zeros((1, 1, 1)),) * len(covariates)
-    effects = _predict_cells(results, zeros, None, False).ravel()[scenario.cells]
+    effects = _predict_cells(fitted, zeros, None, False).ravel()[scenario.cells]
     linear = effects + (0 if scenario.offset is None else scenario.offset)
     with np.errstate(invalid="ignore"):
-        for coef, values in zip(results.structure.coef, covariates, strict=True):
+        for coef, values in zip(fitted.structure.coef, covariates, strict=True):
             linear += coef * values
     linear = np.where(np.isinf(effects), effects, linear)
     if which == "linear":
         return linear
-    return _mean(results.likelihood, linear, _layer_numbers(results, scenario))
+    return _mean(fitted.likelihood, linear, _layer_numbers(fitted, scenario))
 
 
 def _predict_cells(
-    results: ParameterResults, covariates: tuple[Array, ...], offset: Array | None, mean: bool
+    fitted: FittedModel, covariates: tuple[Array, ...], offset: Array | None, mean: bool
 ) -> Array:
-    source = replace(results._with_pair_effects(offset), covariates=covariates)
-    senders, receivers = results.sender_effects.isna(), results.receiver_effects.isna()
+    source = replace(fitted.with_pair_effects(offset), covariates=covariates)
+    senders, receivers = (degree_effects(fitted, side).isna() for side in (0, 1))
     unknown = [senders.to_numpy()[:, :, None], receivers.to_numpy()[:, None]]
-    limits = [results._limits.rows[:, :, None], results._limits.columns[:, None]]
-    if results.model.pair_effects:
-        unknown.append(results.pair_effects.isna().to_numpy()[None])
-        limits.append(results.sample.pair_limits[None])
-    values = fit_statistics.predict(replace(results._surface, source=source), unknown, limits, mean)
+    limits = [fitted.limits.rows[:, :, None], fitted.limits.columns[:, None]]
+    if fitted.model.pair_effects:
+        unknown.append(pair_effects(fitted).isna().to_numpy()[None])
+        limits.append(fitted.sample.pair_limits[None])
+    values = fit_statistics.predict(replace(fitted.surface, source=source), unknown, limits, mean)
     if not source.has_diagonal:
         nodes = np.arange(source.shape[1])
         values[:, nodes, nodes] = np.nan
     return values
 
 
-def _layer_numbers(results: ParameterResults, scenario: Scenario) -> Array:
+def _layer_numbers(fitted: FittedModel, scenario: Scenario) -> Array:
     """The layer of each entry on the first axis of a prediction."""
-    source = results.model.network.source
+    source = fitted.model.network.source
     return (
         np.arange(source.shape[0]) if scenario.cells is None else scenario.cells // source.n_pairs
     )
@@ -85,25 +88,28 @@ def _mean(likelihood: Likelihood, linear: Array, layers: Array) -> Array:
     return mean
 
 
-def _variance(results: ParameterResults, scenario: Scenario) -> Array:
+def _variance(fitted: FittedModel, covariance: Covariance, scenario: Scenario) -> Array:
     """The variance of the linear predictor."""
-    source, patterns = results.estimate.influence.surface.source, None
-    if results.model.form.degree_rank is not None:
+    source, patterns = fitted.estimate.influence.surface.source, None
+    if fitted.model.form.degree_rank is not None:
         sides = zip(
-            results.structure.effects, results.sample.grid, results._n_effect_factors, strict=True
+            fitted.structure.effects, fitted.sample.grid, fitted.n_effect_factors, strict=True
         )
         patterns = [EffectPatterns(*effect_factors(*side)[1:]) for side in sides]
     # The influence may be that of covariates from which pair effects have been partialled out.
-    pairs = zip(source.covariates, results.sample.source.covariates, strict=True)
+    pairs = zip(source.covariates, fitted.sample.source.covariates, strict=True)
     shifts = (used - given for used, given in pairs)
     covariates = [
         new + (shift if scenario.cells is None else at_cells(shift, scenario.cells, source.shape))
         for new, shift in zip(scenario.covariates.values(), shifts, strict=True)
     ]
-    pair_dispersion = results.model.pair_effects * results.plan.diagnostics.dispersion
-    return predictor_variances(
-        results.covariance, patterns, covariates, pair_dispersion, scenario.cells
-    )
+    pair_dispersion = fitted.model.pair_effects * fitted.plan.diagnostics.dispersion
+    return predictor_variances(covariance, patterns, covariates, pair_dispersion, scenario.cells)
+
+
+def residuals(fitted: FittedModel, kind: str) -> Array:
+    """The ``"response"``, ``"pearson"`` or ``"deviance"`` residual of every cell."""
+    return fit_statistics.residuals(fitted.surface, kind)
 
 
 def labelled(values: Array, index: pd.Index | None) -> Any:
@@ -111,14 +117,14 @@ def labelled(values: Array, index: pd.Index | None) -> Any:
     return values if index is None else pd.Series(values, index)
 
 
-def simulate(results: ParameterResults, rng: Any) -> Array:
+def simulate(fitted: FittedModel, rng: Any) -> Array:
     """A response drawn from the fit, with independent cells. NaN where the data have none."""
-    rng, network = np.random.default_rng(rng), results.model.network
-    source, means = network.source, predict(results, Scenario(network.exog, network.offset))
+    rng, network = np.random.default_rng(rng), fitted.model.network
+    source, means = network.source, predict(fitted, Scenario(network.exog, network.offset))
     observed = gathered(source, Cells.observed, bool) & ~np.isnan(means)
     drawn = np.full(source.shape, np.nan)
-    scales = np.broadcast_to(results.layer_scales, source.shape)
-    for member, layers in results.likelihood.members:
+    scales = np.broadcast_to(fitted.layer_scales, source.shape)
+    for member, layers in fitted.likelihood.members:
         cells = np.zeros_like(observed)
         cells[layers] = observed[layers]
         trials = None
@@ -126,7 +132,7 @@ def simulate(results: ParameterResults, rng: Any) -> Array:
             trials = np.broadcast_to(source.trials, source.shape)[cells]
         # Not every generator takes a mean of exactly zero.
         drawn[cells] = member.sample(means[cells] + 1e-300, scales[cells], trials, rng)
-    return drawn if results.model.directed else mirrored(drawn)
+    return drawn if fitted.model.directed else mirrored(drawn)
 
 
 class Prediction:
@@ -143,10 +149,13 @@ class Prediction:
         The standard error of the linear predictor; zero where that is infinite.
     """
 
-    def __init__(self, results: ParameterResults, scenario: Scenario) -> None:
-        self._network, self._likelihood = results.model.network, results.likelihood
-        self._index, self._layers = scenario.labels, _layer_numbers(results, scenario)
-        linear, errors = predict(results, scenario, "linear"), np.sqrt(_variance(results, scenario))
+    def __init__(self, fitted: FittedModel, covariance: Covariance, scenario: Scenario) -> None:
+        self._network, self._likelihood = fitted.model.network, fitted.likelihood
+        self._index, self._layers = scenario.labels, _layer_numbers(fitted, scenario)
+        linear, errors = (
+            predict(fitted, scenario, "linear"),
+            np.sqrt(_variance(fitted, covariance, scenario)),
+        )
         errors = np.select([np.isnan(linear), np.isinf(linear)], [np.nan, 0], errors)
         self.linear, self.se_linear = labelled(linear, self._index), labelled(errors, self._index)
         self.predicted_mean = labelled(_mean(self._likelihood, linear, self._layers), self._index)
@@ -198,77 +207,3 @@ class Prediction:
     def _shifted(self, errors: float) -> Array:
         linear = np.asarray(self.linear) + errors * np.asarray(self.se_linear)
         return _mean(self._likelihood, linear, self._layers)
-
-
-class PredictionResults(ParameterResults):
-    """The part of `LSMResults` that is about cells."""
-
-    def predict(self, exog: Any = None, which: str = "mean") -> Any:
-        """Predict each row of a table, or every cell, with all effects held fixed.
-
-        Parameters
-        ----------
-        exog : DataFrame or dict, optional
-            A pandas, Polars or Arrow table is read as the fitted one was, with its own offset and
-            exposure. A dict gives new values for variables or covariates, by name: one value, an
-            array that broadcasts to the cells, or a Series indexed like the fitted table.
-        which : {"mean", "linear"}
-            A binomial mean is that of one trial.
-
-        Returns
-        -------
-        Series or array
-            Indexed like the table, or else ``(T, n1, n2)``. Missing cells are predicted too, and a
-            cell that was set aside gets its limit. NaN marks an ignored diagonal, and the cells
-            whose covariate or effect is unknown.
-        """
-        scenario = scenario_for(self, exog, patsy.EvalEnvironment.capture(1))
-        return labelled(predict(self, scenario, which), scenario.labels)
-
-    @property
-    def fittedvalues(self) -> Array:
-        """``predict()``."""
-        return self.predict()
-
-    def get_prediction(self, exog: Any = None) -> Prediction:
-        """`predict` with standard errors and intervals for the means.
-
-        Parameters
-        ----------
-        exog : DataFrame or dict, optional
-            As in `predict`.
-
-        Returns
-        -------
-        Prediction
-        """
-        return Prediction(self, scenario_for(self, exog, patsy.EvalEnvironment.capture(1)))
-
-    @property
-    def resid_response(self) -> Array:
-        """The response less its mean; NaN in the cells that the fit did not use."""
-        return fit_statistics.residuals(self._surface, "response")
-
-    @property
-    def resid_pearson(self) -> Array:
-        """`resid_response` over the root of the variance function."""
-        return fit_statistics.residuals(self._surface, "pearson")
-
-    @property
-    def resid_deviance(self) -> Array:
-        """The signed root of each cell's deviance."""
-        return fit_statistics.residuals(self._surface, "deviance")
-
-    def simulate(self, rng: Any = None) -> Array:
-        """Draw a response from the fit, with independent cells.
-
-        Parameters
-        ----------
-        rng : seed or Generator, optional
-
-        Returns
-        -------
-        (T, n1, n2) array
-            NaN where the data have no response.
-        """
-        return simulate(self, rng)

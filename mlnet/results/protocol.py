@@ -1,10 +1,12 @@
 """What the results read from a latent space model, so that they need not import its class."""
 
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Protocol
 
 import pandas as pd
 
+from mlnet.data.formula import Term
+from mlnet.data.frame import FormulaData, Origin
 from mlnet.data.network import Network
 from mlnet.estimators.form import Form
 from mlnet.families import Likelihood
@@ -23,11 +25,12 @@ class Model(Protocol):
     bipartite: bool
     ordered: bool
     pair_effects: bool
-    #: How a table was read, for a model from a formula.
-    origin: Any
+    #: For a model from a table: how it was read, and what predictions need of it.
+    origin: Origin | None
+    formula_data: FormulaData | None
 
     @property
-    def terms(self) -> Mapping[str, Any]: ...
+    def terms(self) -> Mapping[str, Term]: ...
 
     @property
     def layout(self) -> Layout: ...
