@@ -8,6 +8,7 @@ from mlnet.errors import Refusal
 from mlnet.models.loading import load
 from mlnet.models.mode3 import Mode3LSM
 from mlnet.models.multilayer import MultilayerLSM
+from mlnet.policy import Policy
 from mlnet.results.lsm import LSMResults
 from mlnet.studies.monte_carlo import monte_carlo
 from mlnet.studies.selection import select_rank
@@ -18,6 +19,7 @@ __all__ = [
     "LSMResults",
     "Mode3LSM",
     "MultilayerLSM",
+    "Policy",
     "Refusal",
     "blockmodels",
     "break_test_by_rank",

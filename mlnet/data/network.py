@@ -13,6 +13,8 @@ from mlnet.data.align import align
 from mlnet.data.labels import near_matches
 from mlnet.data.response import regressor_cells, response_cells
 from mlnet.data.times import layer_sequence
+from mlnet.engine.absorbed import AbsorbedEffects
+from mlnet.predictor.pair_effects import PairEffects
 from mlnet.engine.source import Cells, Source
 from mlnet.engine.sweep import available_cores, sweep
 from mlnet.engine.tiles import Tile, by_layer
@@ -141,7 +143,7 @@ def build_network(
         offset=None if offset is None else checks.blanked(offset),
         trials=None if trials is None else np.maximum(checks.blanked(trials), 1),
         symmetric=symmetric,
-        pair_effects=pair_effects,
+        absorbed=PairEffects(*y.shape[1:]) if pair_effects else AbsorbedEffects(),
         n_jobs=1,
     )
     sequence = layer_sequence(layer_labels, ordered)

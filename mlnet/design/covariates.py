@@ -4,7 +4,7 @@ The model is fitted on the conditioned covariates, which span the same predictor
 their origin and any linear recombination of them therefore play no part in a fit.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
@@ -14,6 +14,7 @@ import numpy as np
 from mlnet._typing import Array
 from mlnet.design.partialling import Partialled, partial_out
 from mlnet.design.sample import Sample, usable_sample
+from mlnet.engine.absorbed import AbsorbedEffects
 from mlnet.engine.margins import margins_and_pairs
 from mlnet.engine.source import Cells, Source
 from mlnet.engine.sweep import sweep
@@ -85,11 +86,16 @@ class Conditioning(NamedTuple):
         """The map to the conditioned covariates plus ``(p, size)`` absorbed effects."""
         return self._replace(absorbed=self.absorbed - np.linalg.solve(self.basis.T, shifts))
 
-    def apply(self, covariates: Sequence[Array], source: Source) -> tuple[Array, ...]:
-        """Condition any values of the covariates, in all cells."""
+    def apply(
+        self,
+        covariates: Sequence[Array],
+        absorbed: AbsorbedEffects,
+        at: Callable[[Array], Array],
+    ) -> tuple[Array, ...]:
+        """Condition any values of the covariates. ``at`` picks their cells from an array of all."""
         rest = [
-            x - sender[:, :, None] - receiver[:, None] - source.absorbed.on_cells(absorbed)
-            for x, sender, receiver, absorbed in zip(covariates, *self[1:], strict=True)
+            x - at(sender[:, :, None]) - at(receiver[:, None]) - at(absorbed.on_cells(effects))
+            for x, sender, receiver, effects in zip(covariates, *self[1:], strict=True)
         ]
         return tuple(
             sum((weight * x for weight, x in zip(column, rest, strict=True)), np.zeros(1))

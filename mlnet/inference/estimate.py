@@ -22,7 +22,7 @@ class Estimate:
     ----------
     structure
         Normalised, and corrected for bias as the plan says. Free degree effects are still those of
-        the maximum; `mlnet.inference.fit_statistics.refitted` fits them to the rest.
+        the maximum, and are refitted to the rest when they are asked for.
     uncorrected
         Normalised, with the signs of ``structure``.
     absorbed : (size,)

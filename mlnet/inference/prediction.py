@@ -10,15 +10,18 @@ from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from mlnet._typing import Array
-from mlnet.engine.margins import margins_and_pairs
+from mlnet.engine.absorbed import AbsorbedEffects
 from mlnet.engine.source import Cells
-from mlnet.engine.sweep import Sides, gathered, sweep
+from mlnet.engine.sweep import Sides, absorbed_sums, gathered, sweep
 from mlnet.engine.tiles import whole_layers
-from mlnet.inference.covariance import Covariance
-from mlnet.inference.influence import Directions
-from mlnet.inference.pair_block import cell_scores
+from mlnet.inference.covariance.blocks import Contrasts
+from mlnet.inference.covariance.groups import cell_scores
+from mlnet.inference.covariance.sandwich import Sandwich
+from mlnet.inference.estimate import Estimate
+from mlnet.inference.influence.base import Directions
 from mlnet.predictor.blocks import invert_stack, reciprocal, stack
 from mlnet.predictor.structure import Structure
 
@@ -33,15 +36,13 @@ class EffectPatterns(NamedTuple):
 
 
 def predictor_variances(
-    covariance: Covariance,
+    covariance: Sandwich,
     patterns: list[EffectPatterns] | None,
     covariates: Sequence[Array],
-    pair_dispersion: float,
     places: Array | None = None,
 ) -> Array:
-    """``(T, n1, n2)``, at the given covariates. Without ``patterns``, effects are free.
+    """``(T, n1, n2)``, at conditioned covariates. Without ``patterns``, effects are free.
 
-    Pair effects have the variance of independent cells with the given dispersion, if that is not 0.
     With ``places`` in the flattened cells, the covariates and the result have a value for each.
     """
     influence, source = covariance.influence, covariance.influence.surface.source
@@ -60,28 +61,38 @@ def predictor_variances(
             total[cells] += values
     if patterns is None:
         total += _effect_variances(covariance)
-    if pair_dispersion:
-        (weights,) = margins_and_pairs(
-            source, lambda cells: ([influence.surface.residuals(cells)[1]], ()), []
-        )[2]
-        total += pair_dispersion * reciprocal(weights)
     total = total if places is None else total.ravel()[places]
-    count = len(covariance.structure.coef)
-    if count and influence.coef is not None and influence.coef.coef is not None:
-        # A cell's influence on the coefficients is their variance times its partialled covariates.
-        precision = np.linalg.inv(influence.coef.coef[:count])
-        middle, directions = precision @ covariance.coef.blocks[0] @ precision, influence.coef
+    count, shared = len(covariates), influence.blockwise
+    if shared is None or not count:
+        return total
 
-        def through_coef(cells: Cells) -> Array:
-            values = directions.on(cells)[:, :count]
-            return np.einsum("taij,ab,tbij->tij", values, middle, values, optimize=True)
+    # A cell's influence on the coefficients is their model variance times its partialled
+    # covariates, so the inverse of that variance gives the partialled covariates back.
+    directions = shared.directions
+    assert isinstance(directions, Directions) and directions.coef is not None
+    weights = np.linalg.inv(influence.conditioning.basis @ directions.coef[:count])
+    nothing = np.zeros(0, dtype=int), sparse.csr_array((count, 0))
+    middle = covariance.of_contrasts(Contrasts(weights, *nothing))
+    if places is not None:
+        values = _directions_at(directions, count, source.shape, places, covariates)
+        return total + np.einsum("ar,ar->r", values, middle @ values)
 
-        if places is None:
-            total += gathered(replace(source, covariates=tuple(covariates)), through_coef)
-        else:
-            values = _directions_at(directions, count, source.shape, places, covariates)
-            total += np.einsum("ar,ar->r", values, middle @ values)
-    return total
+    def through_coef(cells: Cells) -> Array:
+        values = directions.on(cells)[:, :count]
+        return np.einsum("taij,ab,tbij->tij", values, middle, values, optimize=True)
+
+    return total + gathered(replace(source, covariates=tuple(covariates)), through_coef)
+
+
+def absorbed_variance(estimate: Estimate, absorbed: AbsorbedEffects) -> Array:
+    """That of each cell's absorbed effect, were the effect's cells independent."""
+    fitted = estimate.influence.surface
+
+    def weights(cells: Cells) -> list[Array]:
+        return [fitted.residuals(Cells(fitted.source, cells.tile))[1]]
+
+    (information,) = absorbed_sums(replace(fitted.source, absorbed=absorbed), weights)
+    return absorbed.on_cells(estimate.plan.diagnostics.dispersion * reciprocal(information))
 
 
 def _directions_at(
@@ -97,7 +108,7 @@ def _directions_at(
     layer, sender, receiver = np.unravel_index(places, shape)
     rows, columns = (
         np.broadcast_to(side[:, :count], (shape[0], count, *side.shape[2:]))
-        for side in directions.thin
+        for side in directions.low_rank
     )
     for number, width in np.ndindex(rows.shape[1:3]):
         values[number] += (
@@ -107,7 +118,7 @@ def _directions_at(
 
 
 def _block_variances(
-    covariance: Covariance, regressors: Regressors, axis: str
+    covariance: Sandwich, regressors: Regressors, axis: str
 ) -> Iterator[tuple[slice, Array]]:
     """The blocks belong to the layers ``"t"``, the senders ``"i"`` or the receivers ``"j"``."""
     influence, source = covariance.influence, covariance.influence.surface.source
@@ -140,7 +151,7 @@ def _block_variances(
         yield tile.layers, values
 
 
-def _effect_variances(covariance: Covariance) -> Array:
+def _effect_variances(covariance: Sandwich) -> Array:
     """Each free effect is a weighted mean of its cells. Both sides hold the level."""
     influence, source = covariance.influence, covariance.influence.surface.source
 

@@ -1,13 +1,11 @@
 """The generalised multilayer latent space model."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from copy import copy
-from dataclasses import replace
 from typing import Any, Self
 
-import numpy as np
 import pandas as pd
 import patsy
 from statsmodels.tools.sm_exceptions import ConvergenceWarning, ValueWarning
@@ -22,23 +20,23 @@ from mlnet.arguments import (
     suggesting,
     whole_number,
 )
-from mlnet.data.clusters import cluster_codes
 from mlnet.data.columns import as_frame
 from mlnet.data.formula import Term, single_terms
 from mlnet.data.frame import FormulaData, Origin, model_arguments
 from mlnet.data.network import Network, build_network
-from mlnet.engine.sweep import narrowed, serial_blas
+from mlnet.engine.sweep import serial_blas
 from mlnet.errors import Refusal
-from mlnet.estimators.covariates import CovariateError
 from mlnet.design.shape import ModelShape
-from mlnet.estimators.rank import Choice, Field, choose_ranks
-from mlnet.estimators.search import Settings
-from mlnet.design.sample import Sample, usable_sample
+from mlnet.estimators.rank import Field, choose_ranks
+from mlnet.optimize.settings import Settings
+from mlnet.design.covariates import Design
 from mlnet.families import Family
-from mlnet.inference.pair_block import Grouping
-from mlnet.models import options
+from mlnet.inference.covariance.groups import Grouping
+from mlnet.models import fitting, options
+from mlnet.models.fitting import build_design
 from mlnet.optimize.newton import Stopping
-from mlnet.predictor.structure import Structure
+from mlnet.policy import Policy
+from mlnet.results.covariance_types import choose_grouping
 from mlnet.results import notes
 from mlnet.results.lsm import LSMResults
 from mlnet.results.names import Layout
@@ -95,6 +93,8 @@ class MultilayerLSM:
 
     _mode3 = False
     layer_rank: int | None = None
+    #: In the model of a fit, the redundant covariates that it left out.
+    omitted: Sequence[str] = ()
     #: For a model from a table: how it was read, and the cell of each row.
     origin: Origin | None = None
     row_cells: Array | None = None
@@ -173,7 +173,7 @@ class MultilayerLSM:
         source, self.network, self.form = network.source, network, form
         self.likelihood, self.family = network.likelihood, network.likelihood.family
         self.endog, self.exog, self.layers = source.y, network.exog, network.layers
-        self.bipartite, self.pair_effects = source.bipartite, source.pair_effects
+        self.bipartite, self.pair_effects = source.bipartite, bool(source.absorbed)
         self.nodes = network.nodes if source.bipartite else network.nodes[0]
         self.directed, self.ordered = not source.symmetric, network.sequence is not None
         options.check_ranks(form, len(self.layers), source.shape[1:], source.symmetric)
@@ -209,9 +209,8 @@ class MultilayerLSM:
     @property
     def layout(self) -> Layout:
         """Which entries are parameters, and what they are called."""
-        return Layout(
-            list(self.exog), self.layers, self.form.rank, not self.directed, self.form.common
-        )
+        kept = [name for name in self.exog if name not in self.omitted]
+        return Layout(kept, self.layers, self.form.rank, not self.directed, self.form.common)
 
     @property
     def exog_names(self) -> list[str]:
@@ -281,6 +280,7 @@ class MultilayerLSM:
         penalty: float | None = None,
         maxiter: int = 200,
         tol: float | None = None,
+        policy: Policy | None = None,
         rng: Any = 0,
         n_jobs: int | None = None,
         disp: bool = False,
@@ -314,6 +314,8 @@ class MultilayerLSM:
         tol : float, optional
             The Newton decrement over the dispersion at which to stop: 1e-9 by default, and 1e-3
             from a million cells on.
+        policy : Policy, optional
+            The thresholds behind every automatic choice, and a switch for each correction.
         rng : seed or Generator
             For the starting values, the sign flips and the pairs that are held out to choose ranks.
         n_jobs : int, optional
@@ -325,11 +327,9 @@ class MultilayerLSM:
 
         if "degree_rank" not in self.unknown or self._mode3:
             options.choose_method(method, self.form, self.likelihood)
-        grouping, groups = options.choose_covariance(cov_type, cov_kwds, method)
-        if groups is not None:
-            codes = cluster_codes(groups, self.network, self.origin, self.table, self.row_cells)
-            grouping = grouping._replace(groups=codes)
-        tol = not_negative(tol, "tol")
+        grouping, tol = choose_grouping(self, cov_type, cov_kwds, method), not_negative(tol, "tol")
+        if not isinstance(policy := Policy() if policy is None else policy, Policy):
+            raise TypeError(f"policy must be an mlnet.Policy; got {policy!r}")
         with serial_blas(), tqdm(desc="Newton steps", disable=not disp) as progress:
             stopping = Stopping(
                 whole_number(maxiter, "maxiter", 0),
@@ -343,109 +343,47 @@ class MultilayerLSM:
                 None if n_starts is None else whole_number(n_starts, "n_starts", 1),
                 flag(bias_correction, "bias_correction"),
                 seed_from(rng),
+                policy,
             )
-            sample = self.usable_sample(n_jobs)
-            form = self.form
-            if self.unknown:
-                with self.naming_covariates():
-                    form = choose_ranks(
-                        sample, self.likelihood, form, self.unknown, settings.seed
-                    ).form
-            forms = options.forms_to_try(form, self.unknown, method)
-            for form in forms:
-                try:
-                    results = self._fit_form(form, sample, method, settings, grouping, start_params)
-                    break
-                except Refusal:
-                    if form == forms[-1]:
-                        raise
+            results = self._fit(build_design(self, n_jobs), method, settings, grouping, start_params)
+            # This also computes the covariance, so that whatever it refuses is refused by `fit`.
+            options.check_enough_layers(results)
         if note := notes.convergence(results):
             warnings.warn(note, ConvergenceWarning, stacklevel=3)
-        if note := notes.unestimated(results):
+        if note := notes.unestimated(results.fitted):
             warnings.warn(note, ValueWarning, stacklevel=3)
         return results
 
-    def usable_sample(self, n_jobs: int | None = None) -> Sample:
-        """The cells that enter the likelihood, in the precision in which they are worked on."""
-        source = replace(self.network.source, n_jobs=options.choose_threads(n_jobs))
-        sample = usable_sample(source, self.likelihood, by_layer=not self._mode3)
-        if not sample.layers.any():
-            raise Refusal(
-                "nothing is left to fit: every sender or receiver has the same extreme response "
-                "(all 0, or all 1) throughout each layer"
-            )
-        source = replace(sample.source, dtype=options.working_precision(sample))
-        return sample._replace(source=narrowed(source) if source.dtype is np.float32 else source)
-
-    @contextmanager
-    def naming_covariates(self) -> Iterator[None]:
-        """Put the names of the covariates into an estimator's complaint about them."""
-        try:
-            yield
-        except CovariateError as error:
-            names = ", ".join(list(self.exog)[index] for index in error.indices)
-            raise Refusal(error.template.format(names)) from None
-
-    def choose_ranks(
-        self, rng: Any = 0, n_jobs: int | None = None, complete: bool = False
-    ) -> Choice:
-        """What ``fit`` takes for the ranks that are not given. `select_rank` tells more."""
-        with serial_blas(), self.naming_covariates():
-            sample, seed = self.usable_sample(n_jobs), seed_from(rng)
-            return choose_ranks(
-                sample, self.likelihood, self.form, self.unknown, seed, complete=complete
-            )
-
-    def _fit_form(
+    def _fit(
         self,
-        form: ModelShape,
-        sample: Sample,
+        design: Design,
         method: str | None,
         settings: Settings,
         grouping: Grouping,
-        earlier: LSMResults | None,
+        start: LSMResults | None,
     ) -> LSMResults:
-        model = self
+        """Choose any unknown ranks. A chosen degree rank gives way where fusion does not hold."""
+        form = self.form
         if self.unknown:
-            model = copy(self)
+            arguments = design.sample, self.likelihood, form, self.unknown
+            form = choose_ranks(*arguments, settings.seed, settings.policy).form
+        *optional, last = options.forms_to_try(form, self.unknown, method)
+
+        def fit_form(form: ModelShape) -> LSMResults:
+            model, chosen = copy(self), options.choose_method(method, form, self.likelihood)
             model.form, model.unknown = form, []
-        method = options.choose_method(method, form, self.likelihood)
-        model._check_sample(sample)
-        with self.naming_covariates():
-            estimate = options.ESTIMATORS[method](
-                sample, self.likelihood, form, settings, model._start(earlier)
-            )
-        options.check_covariance_holds(estimate.plan, grouping.corrected)
-        results = LSMResults(model, sample, estimate, method, grouping, bool(self.unknown))
-        # This also computes the covariance, so that whatever it refuses is refused by `fit`.
-        options.check_enough_layers(
-            (results.bias / results.bse).to_numpy(), sample, self.likelihood
-        )
-        return results
+            model.omitted = [list(self.exog)[k] for k in design.redundancy.omitted]
+            sample, estimate = fitting.estimate(model, design, chosen, settings, start)
+            return LSMResults(model, sample, estimate, chosen, grouping, bool(self.unknown))
 
-    def _check_sample(self, sample: Sample) -> None:
-        n_nodes = [int(active.sum()) for active in sample.nodes]
-        options.check_ranks(self.form, sample.layers.sum(), n_nodes, not self.directed)
-        n_params = self.form.count_parameters(sample)
-        if n_params >= sample.nobs:
-            raise Refusal(
-                f"rank={self.rank} is more than the data allow: the model has {n_params:,} "
-                f"parameters and only {sample.nobs:,} usable cells"
-            )
+        for form in optional:
+            with suppress(Refusal):
+                if not (results := fit_form(form)).plan.dominated:
+                    return results
+        return fit_form(last)
 
-    def _start(self, earlier: LSMResults | Structure | None) -> Structure | None:
-        if earlier is None or isinstance(earlier, Structure):
-            return earlier
-        if not isinstance(earlier, LSMResults):
-            raise TypeError("start_params must be the results of an earlier fit")
-        other = earlier.model
-        if not (
-            all(map(pd.Index.equals, other.network.nodes, self.network.nodes))
-            and other.layers.equals(self.layers)
-            and (other.rank, list(other.exog)) == (self.rank, list(self.exog))
-        ):
-            raise ValueError("start_params must have the same nodes, layers, covariates and rank")
-        if other.pair_effects != self.pair_effects:
-            raise ValueError("start_params must have pair effects if, and only if, the model has")
-        start, pairs = earlier.estimate.uncorrected, earlier.estimate.pair_effects
-        return start if pairs is None else start._replace(coef=np.append(start.coef, pairs))
+    def choose_layer_rank(self, policy: Policy) -> int:
+        """The rank of the matrices across the layers, as `select_rank` finds it."""
+        with serial_blas():
+            arguments = build_design(self, None).sample, self.likelihood, self.form, self.unknown
+            return choose_ranks(*arguments, seed_from(0), policy, complete=True).layer_rank

@@ -1,36 +1,21 @@
 """Which options go together, and which estimator they call for."""
 
 from collections.abc import Collection, Sequence
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 
-from mlnet._typing import Array
-from mlnet.arguments import flag, one_of, whole_number
+from mlnet.arguments import one_of, whole_number
+from mlnet.design.sample import Sample
+from mlnet.design.shape import ModelShape, Ranks
 from mlnet.engine.source import Source
 from mlnet.engine.sweep import available_cores
 from mlnet.errors import Refusal
-from mlnet.estimators import plan
-from mlnet.design.shape import ModelShape, Ranks
-from mlnet.estimators.fusion import fit_fusion
-from mlnet.estimators.joint import fit_joint
-from mlnet.estimators.mode3 import fit_mode3
-from mlnet.estimators.published import fit_published
-from mlnet.design.sample import Sample
 from mlnet.families import Likelihood
-from mlnet.inference.estimate import Plan
-from mlnet.inference.pair_block import CovType, Grouping
+from mlnet.results.lsm import LSMResults
 
-ESTIMATORS = {
-    "joint": fit_joint,
-    "fusion": fit_fusion,
-    "published": fit_published,
-    "mode3": fit_mode3,
-}
 #: From this many cells on, sweeps run in single precision for as long as that is enough.
 LARGE = 1_000_000
-#: A bias of this many standard errors takes a 95% interval to 92%.
-MAX_BIAS_LEFT = 0.5
 
 
 def rank_pair(value: Any, argument: str, least: int = 0) -> Ranks:
@@ -81,9 +66,9 @@ def check_structure(form: ModelShape, unknown: Collection[str], source: Source) 
     """Refuse a model that no estimator fits. The ``unknown`` ranks are still to be chosen."""
     restricted = form.degree_rank is not None or "degree_rank" in unknown
     way_out = "MultilayerLSM with degree_rank=None" if form.mode3 else "degree_rank=None"
-    if restricted and source.pair_effects:
+    if restricted and source.absorbed:
         raise ValueError(f"pair_effects need free degree effects; use {way_out}")
-    if source.pair_effects and (form.common or source.shape[0] < 2):
+    if source.absorbed and (form.common or source.shape[0] < 2):
         absorbed = "a common connection matrix" if form.common else "a single layer"
         raise ValueError(f"pair effects absorb {absorbed}; use pair_effects=False")
     if restricted and source.covariates:
@@ -108,7 +93,7 @@ def forms_to_try(chosen: ModelShape, unknown: Collection[str], method: str | Non
 
 def choose_method(method: str | None, form: ModelShape, likelihood: Likelihood) -> str:
     """The estimator that goes with the class and the degree effects."""
-    one_of(method, (None, *ESTIMATORS), "method")
+    one_of(method, (None, "joint", "fusion", "published", "mode3"), "method")
     if form.mode3 != (method == "mode3") and method is not None:
         raise ValueError(
             f"method={method!r} belongs to {'MultilayerLSM' if form.mode3 else 'Mode3LSM'}"
@@ -131,51 +116,21 @@ def choose_method(method: str | None, form: ModelShape, likelihood: Likelihood) 
     return method or ("joint" if form.degree_rank is None else "fusion")
 
 
-def choose_covariance(
-    cov_type: str | None, cov_kwds: Any, method: str | None
-) -> tuple[Grouping, Any]:
-    """The covariance type with its correction, and the clusters as they were given."""
-    default = "HC0" if method == "published" else "pair"
-    chosen = one_of(default if cov_type is None else cov_type, get_args(CovType), "cov_type")
-    options, keys = (
-        dict(cov_kwds or {}),
-        {"pair": ["use_correction"], "cluster": ["use_correction", "groups"]},
-    )
-    if options and chosen not in keys:
-        raise ValueError(f"cov_type={chosen!r} takes no cov_kwds")
-    for key in options:
-        one_of(key, keys[chosen], "key of cov_kwds")
-    if chosen == "cluster" and options.get("groups") is None:
-        raise ValueError("cov_type='cluster' needs cov_kwds={'groups': ...}, such as 'sender'")
-    corrected = chosen in keys and flag(options.get("use_correction", True), "use_correction")
-    return Grouping(chosen, corrected), options.get("groups")
-
-
-def check_enough_layers(bias_in_errors: Array, sample: Sample, likelihood: Likelihood) -> None:
+def check_enough_layers(results: LSMResults) -> None:
     """Refuse pair effects whose bias, of order ``1 / T``, leaves too much of the next order.
 
     Under a log or identity link they cause none.
     """
-    if not sample.source.pair_effects or likelihood.linear or likelihood.log_link:
+    in_errors, likelihood = np.abs(results.bias / results.bse), results.model.likelihood
+    if not results.model.pair_effects or likelihood.linear or likelihood.log_link:
         return
-    n_layers = sample.pair_counts[sample.pair_counts > 0].mean()
-    if (left := np.nanmax(np.abs(bias_in_errors), initial=0) / n_layers) > MAX_BIAS_LEFT:
+    counts = results.sample.absorbed_counts
+    n_layers = counts[counts > 0].mean()
+    if (left := np.nanmax(in_errors.to_numpy(), initial=0) / n_layers) > results.plan.policy.max_bias_left:
         raise Refusal(
             f"with {n_layers:.0f} layers for each pair, pair effects bias the estimates under this "
             f"link so much that about {left:.1f} standard errors would be left after the "
             "correction; use pair_effects=False, or the Poisson or Gaussian family"
-        )
-
-
-def check_covariance_holds(record: Plan, use_correction: bool) -> None:
-    """Refuse the default covariance where only its exact form would hold, and that is too big."""
-    if use_correction and record.dominated:
-        raise Refusal(
-            "a few heavy pairs that persist across layers carry this fit, and only the joint "
-            "likelihood's exact covariance gives valid intervals then; it needs degree_rank=None "
-            f"and at most {plan.MAX_BYTES / 1e9:g} GB, which grows as T n^2. Keep fewer nodes or "
-            "layers, or pass cov_kwds={'use_correction': False} for the plain sandwich, which "
-            "undercovers"
         )
 
 
@@ -196,6 +151,5 @@ def working_precision(sample: Sample) -> type[np.floating[Any]]:
     """Single precision for large data whose squares it can hold."""
     source = sample.source
     means = np.abs(sample.totals.rows) / np.maximum(sample.counts.rows, 1)
-    sizes = [means.max(), *source.covariate_sizes]
-    fits = all(1e-8 < size < 1e8 for size in sizes)
+    fits = 1e-8 < means.max() < 1e8
     return np.float32 if source.y.size >= LARGE and fits else np.float64

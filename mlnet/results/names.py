@@ -10,7 +10,7 @@ from scipy import sparse
 from mlnet._typing import Array
 from mlnet.data.labels import as_text
 from mlnet.estimators.scree import Scree
-from mlnet.inference.covariance import Contrasts
+from mlnet.inference.covariance.blocks import Contrasts
 
 SCREE_LENGTH = 12
 
@@ -74,6 +74,11 @@ class Layout:
     def of_layer(self, layer: int) -> Array:
         """The positions in ``params`` of one layer's entries."""
         return len(self.covariates) + layer * len(self.entries) + np.arange(len(self.entries))
+
+    def layer_of(self, column: int) -> str | None:
+        """The label of the layer that a parameter belongs to, if any."""
+        entry = column - len(self.covariates)
+        return self.layers[entry // len(self.entries)] if entry >= 0 and self.matrices[0] else None
 
     def within(self, senders: Array, receivers: Array) -> Array:
         """Mark the ``entries`` both of whose dimensions are marked."""

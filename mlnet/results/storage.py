@@ -22,13 +22,13 @@ from mlnet.errors import WITHOUT_DATA, Refusal
 from mlnet.design.shape import ModelShape
 from mlnet.estimators.scree import Scree
 from mlnet.design.sample import Sample
-from mlnet.inference.covariance import VarianceBlocks
+from mlnet.inference.covariance.blocks import VarianceBlocks
 from mlnet.inference.degree_test import ScoreTest
 from mlnet.inference.diagnostics import Diagnostics
 from mlnet.inference.estimate import Estimate, Orthogonality, Plan
 from mlnet.inference.exact_covariance import KeptCovariance, PairErrors
 from mlnet.inference.influence import Blocks, Directions, Influence
-from mlnet.inference.pair_block import Grouping
+from mlnet.inference.covariance.groups import Grouping
 from mlnet.optimize.point import FittedPredictor
 from mlnet.predictor.structure import Structure
 from mlnet.results.changes import Change
@@ -133,13 +133,14 @@ def _contents(results: "LSMResults", include_data: bool) -> dict[str, Any]:
         raise ValueError("the data lie on a cluster and cannot be saved; pass include_data=False")
     influence = replace(results.estimate.influence, exact=None)
     # Without the data these could not be computed again.
-    kept = ["fitted", "deviance", "llf", "layer_scales"]
+    kept = {name: getattr(results.fitted, name) for name in ("deviance", "llf", "layer_scales")}
+    kept["fitted"] = results.fitted.reported
     saved: dict[str, Any] | None = {
         "spreads": [getattr(covariance, name) for name in SPREADS],
         "angle_bse": covariance.angle_bse,
     }
     if not include_data:
-        kept += ["largest_changes", "scree_values", "_adjacent"]
+        kept |= {n: getattr(results, n) for n in ("largest_changes", "scree_values", "_adjacent")}
         if (
             model.ordered
             and any(results.rank)
@@ -185,7 +186,7 @@ def _contents(results: "LSMResults", include_data: bool) -> dict[str, Any]:
         "grouping": grouping,
         "ranks_chosen": results.ranks_chosen,
         "covariance": saved,
-        "computed": {name: getattr(results, name) for name in kept},
+        "computed": kept,
     }
 
 

@@ -11,6 +11,8 @@ from mlnet.estimators.rank import MAX_RANK, Choice, Criterion, Field, choose_ran
 from mlnet.estimators.scree import scree
 from mlnet.design.sample import Sample
 from mlnet.families import Likelihood
+from mlnet.models.fitting import build_design
+from mlnet.policy import Policy
 from mlnet.models.multilayer import MultilayerLSM
 from mlnet.results.lsm import LSMResults
 from mlnet.results.names import scree_table
@@ -83,6 +85,7 @@ def select_rank(
     *,
     criterion: Criterion = "held-out",
     max_rank: int = MAX_RANK,
+    policy: Policy | None = None,
     rng: Any = 0,
     n_jobs: int | None = None,
     **model_kwds: Any,
@@ -102,6 +105,8 @@ def select_rank(
         where pairs persist.
     max_rank : int
         The most dimensions, and the most degree factors, on each side.
+    policy : Policy, optional
+        Its ``folds`` and ``rank_gain`` set the share that is held out and the gain that is needed.
     rng : seed or Generator
         Picks the pairs. The default gives the choice of ``rank="auto"``.
     **model_kwds
@@ -123,9 +128,9 @@ def select_rank(
     if model.form.centred and not (model.exog or model.form.common):
         unknown.append("degree_rank")
     most, seed = whole_number(max_rank, "max_rank", 1), seed_from(rng)
-    with serial_blas(), model.naming_covariates():
-        sample = model.usable_sample(n_jobs)
+    with serial_blas():
+        sample = build_design(model, n_jobs).sample
         choice = choose_ranks(
-            sample, model.likelihood, model.form, unknown, seed, most, criterion, complete=True
+            sample, model.likelihood, model.form, unknown, seed, policy or Policy(), most, criterion, complete=True
         )
     return RankSelection(choice, criterion, sample, model.likelihood)

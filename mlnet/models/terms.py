@@ -1,0 +1,60 @@
+"""Which redundant covariates are omitted, and which are an error.
+
+As in fixest, a formula may give an interaction more columns than the fixed effects leave room for.
+A whole term that cannot be estimated is a mistake in the model, and is refused.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from mlnet._typing import Array
+from mlnet.data.formula import Term
+from mlnet.data.network import Network
+from mlnet.design.covariates import Redundancy
+from mlnet.errors import Refusal
+
+
+def priority(network: Network, terms: Mapping[str, Term]) -> list[int]:
+    """The covariates in the order in which they are kept, so that first levels are references."""
+    numbers = {name: number for number, name in enumerate(network.exog)}
+    return [numbers[name] for term in terms.values() for name in reversed(term.columns)]
+
+
+def check_omissions(network: Network, terms: Mapping[str, Term], redundancy: Redundancy) -> None:
+    """Refuse a term without a kept column, unless it is part of an interaction that has one."""
+    names = list(network.exog)
+    aliases = {names[k]: alias for k, alias in zip(*redundancy, strict=True)}
+    estimated = [term for term in terms.values() if set(term.columns) - set(aliases)]
+    lost = {
+        name: np.any([aliases[column] for column in term.columns], axis=0)
+        for name, term in terms.items()
+        if term.columns and not any(term.factors <= other.factors for other in estimated)
+    }
+    absorbed = [name for name, among in lost.items() if among.sum() == len(terms[name].columns)]
+    if absorbed:
+        columns = [network.exog[column] for name in absorbed for column in terms[name].columns]
+        raise Refusal(_absorbed(", ".join(absorbed), columns, network))
+    for among in lost.values():
+        listed = ", ".join(np.array(names)[among])
+        raise Refusal(f"the covariates {listed} are collinear, given the effects; drop one")
+
+
+def _absorbed(names: str, columns: list[Array], network: Network) -> str:
+    effects, varies = "sender and receiver", "within a layer it varies only by sender and by receiver"
+    if network.source.absorbed:
+        effects = "sender, receiver and pair"
+        varies = "it varies only by pair, and within a layer by sender and by receiver"
+    way_out = "drop it"
+    if not network.source.has_diagonal and any(map(_marks_diagonal, columns)):
+        way_out += ", or pass self_loops=True: the flows from a node to itself are now ignored"
+    return f"the {effects} effects absorb {names}: {varies}, or not at all; {way_out}"
+
+
+def _marks_diagonal(values: Array) -> bool:
+    """Whether the diagonal departs from a sum of sender and receiver terms."""
+    if min(values.shape[1:]) == 1:
+        return False
+    own, above, below = (values.diagonal(offset, 1, 2) for offset in (0, 1, -1))
+    with np.errstate(invalid="ignore"):
+        return not np.allclose(*np.nan_to_num([own[:, 1:] + own[:, :-1] - above - below, 0 * above]))
