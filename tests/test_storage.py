@@ -171,8 +171,8 @@ def test_damaged_foreign_and_newer_files(tmp_path):
         with pytest.raises(ValueError, match="cut short, damaged or not a file of mlnet"):
             mlnet.load(path)
     with path.open("wb") as file:
-        np.savez(file, json=np.frombuffer(b'{"version": 2}', np.uint8))
-    with pytest.raises(ValueError, match=r"format version 2.*upgrade"):
+        np.savez(file, json=np.frombuffer(b'{"version": 99}', np.uint8))
+    with pytest.raises(ValueError, match=r"format version 99.*upgrade"):
         mlnet.load(path)
 
 

@@ -10,8 +10,9 @@ from statsmodels.tools.sm_exceptions import ValueWarning
 
 from mlnet._typing import Array
 from mlnet.arguments import check_keywords, flag, whole_number
+from mlnet.blockmodels.saving import graphs_from_dict, graphs_to_dict
 from mlnet.data.edges import edge_layers
-from mlnet.data.graphs import build_graphs
+from mlnet.data.graphs import GraphData, build_graphs
 from mlnet.data.labels import listed
 from mlnet.errors import Refusal
 from mlnet.spectral.graphs import Graphs
@@ -26,12 +27,13 @@ class GraphModel:
     def __init__(
         self, data: Any, name: str, directed: bool | None, self_loops: bool, nodes: Any, layers: Any
     ) -> None:
-        directed = flag(directed, "directed", optional=True)
-        self.data = build_graphs(
-            data, nodes, layers, directed, flag(self_loops, "self_loops"), name
-        )
+        if not isinstance(data, GraphData):
+            directed = flag(directed, "directed", optional=True)
+            data = build_graphs(data, nodes, layers, directed, flag(self_loops, "self_loops"), name)
+        self.data: GraphData = data
+        self.all_graphs = Graphs(data.matrices, data.symmetric, data.binary, data.hollow)
         self.nodes, self.layers = self.data.nodes, self.data.layers
-        self.directed, self.weighted = not self.data.graphs.symmetric, not self.data.graphs.binary
+        self.directed, self.weighted = not data.symmetric, not data.binary
 
     @classmethod
     def from_edges(
@@ -66,12 +68,23 @@ class GraphModel:
         labels = {"nodes": nodes} if layer is None else {"nodes": nodes, "layers": layers}
         return cls(matrices[0] if layer is None else matrices, **kwargs, **labels)
 
+    def _saved(self) -> dict[str, Any]:
+        return {"graphs": graphs_to_dict(self.data), "fitted_nodes": self.live}
+
+    @classmethod
+    def _from_saved(cls, saved: dict[str, Any], **arguments: Any) -> Self:
+        model: Any = cls.__new__(cls)
+        # The saved vectors are for these nodes, whichever would be left out today.
+        model.live = saved["fitted_nodes"]
+        model.__init__(graphs_from_dict(saved["graphs"]), **arguments)
+        return model
+
     @cached_property
     def live(self) -> Array:
         """Marks the nodes that are fitted."""
         live = self.data.complete.copy()
         if live.any():
-            live[live] = self.data.graphs.among(live).placeable()
+            live[live] = self.all_graphs.among(live).placeable()
         if live.sum() < 3:
             raise Refusal("nothing is left to fit: no three nodes are in every layer and connected")
         return live
@@ -91,7 +104,7 @@ class GraphModel:
 
     @cached_property
     def _among_live(self) -> Graphs:
-        return self.data.graphs.among(self.live)
+        return self.all_graphs.among(self.live)
 
     def left_out(self) -> str:
         """Which nodes and layers are not fitted, and why; empty if all are."""

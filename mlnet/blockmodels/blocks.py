@@ -2,7 +2,7 @@
 
 import warnings
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -27,6 +27,7 @@ from mlnet.spectral.block_errors import BlockErrors, LowRank
 from mlnet.spectral.blocks import Blocks
 from mlnet.spectral.memberships import find_blocks
 from mlnet.spectral.spread import LayerEstimates
+from mlnet.storage.labels import index_from_dict, index_to_dict
 
 
 class StochasticBlockModel(GraphModel):
@@ -140,6 +141,7 @@ class BlockModelResults(GraphResults):
 
     model: StochasticBlockModel
     layout: MatrixLayout
+    file_kind = "stochastic_blockmodel"
 
     def __init__(
         self, model: StochasticBlockModel, blocks: Blocks, rank: int, converged: bool
@@ -240,6 +242,27 @@ class BlockModelResults(GraphResults):
             model.known is None
         )
         return self._summary(tables, [self._convergence(), self._doubt() or f"{errors}."], alpha)
+
+    def _saved(self) -> dict[str, Any]:
+        model = self.model
+        return model._saved() | {
+            "blocks": index_to_dict(model.blocks),
+            "known_labels": None if model.known is None else model.by_node(model.known, 0),
+            "degree_corrected": model.degree_corrected,
+            "membership_probabilities": self._blocks.shares,
+            "rank": self.rank,
+            "converged": self.converged,
+        }
+
+    @classmethod
+    def from_saved(cls, saved: dict[str, Any]) -> Self:
+        names, corrected = index_from_dict(saved["blocks"]), saved["degree_corrected"]
+        model = StochasticBlockModel._from_saved(
+            saved, n_blocks=len(names), degree_corrected=corrected, labels=saved["known_labels"]
+        )
+        model.blocks = names
+        blocks = Blocks(model.graphs, saved["membership_probabilities"], corrected)
+        return cls(model, blocks, saved["rank"], saved["converged"])
 
     def _matrix_tests(self) -> dict[str, WaldTest]:
         """A single matrix is tested for having no block structure."""

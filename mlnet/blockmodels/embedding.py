@@ -1,7 +1,7 @@
 """The spectral embedding of one graph."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ from mlnet._typing import Array
 from mlnet.arguments import flag, is_auto, one_of, suggesting
 from mlnet.blockmodels.base import GraphModel
 from mlnet.blockmodels.positions import EmbeddingResults
+from mlnet.blockmodels.saving import spectrum_from_dict, spectrum_to_dict
 from mlnet.engine.sweep import serial_blas
 from mlnet.errors import Refusal
 from mlnet.report.summary import Summary
@@ -128,6 +129,7 @@ class SpectralResults(EmbeddingResults):
     """
 
     model: SpectralEmbedding
+    file_kind = "spectral_embedding"
 
     def __init__(self, model: SpectralEmbedding, spectrum: Spectrum, one_step: bool) -> None:
         self.model, self.one_step, self._spectrum = model, one_step, spectrum
@@ -207,6 +209,19 @@ class SpectralResults(EmbeddingResults):
             self._unclear(),
         ]
         return self._summary([self._header("Spectral Embedding Results", facts)], notes, alpha)
+
+    def _saved(self) -> dict[str, Any]:
+        return self.model._saved() | {
+            "rank": self.model.rank,
+            "matrix": self.model.matrix,
+            "one_step": self.one_step,
+            "spectrum": spectrum_to_dict(self._spectrum),
+        }
+
+    @classmethod
+    def from_saved(cls, saved: dict[str, Any]) -> Self:
+        model = SpectralEmbedding._from_saved(saved, rank=saved["rank"], matrix=saved["matrix"])
+        return cls(model, spectrum_from_dict(saved["spectrum"]), saved["one_step"])
 
 
 def limiting_covariance(block_matrix: Any, shares: Any) -> Array:

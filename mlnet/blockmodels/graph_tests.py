@@ -121,9 +121,9 @@ def subgraph_frequencies(
     """
     model = GraphModel(graph, "graph", None, False, None, None)
     model.require("subgraph_frequencies", one=True, binary=True, undirected=True)
-    if not model.data.graphs.degrees.any():
+    if not model.all_graphs.degrees.any():
         raise Refusal("the graph has no edge")
-    values, covariance = motifs.frequencies(model.data.graphs, flag(per_density, "per_density"))
+    values, covariance = motifs.frequencies(model.all_graphs, flag(per_density, "per_density"))
     errors = np.sqrt(np.diag(covariance))
     margin = critical_value(alpha, np.inf) * errors
     columns = {

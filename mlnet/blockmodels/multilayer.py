@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache, cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from mlnet.arguments import is_auto, one_of, suggesting
 from mlnet.blockmodels.base import GraphModel
 from mlnet.blockmodels.estimates import MatrixLayout
 from mlnet.blockmodels.positions import EmbeddingResults
+from mlnet.blockmodels.saving import spectrum_from_dict, spectrum_to_dict
 from mlnet.data.labels import by_label, label_number
 from mlnet.engine.sweep import serial_blas
 from mlnet.errors import Refusal
@@ -19,18 +20,22 @@ from mlnet.report.summary import Summary
 from mlnet.results.hypothesis import WaldTest
 from mlnet.results.names import dimensions
 from mlnet.spectral import joint, scores
-from mlnet.spectral.omnibus import omnibus
+from mlnet.spectral.omnibus import omnibus, omnibus_spectra
 from mlnet.spectral.rows import Rows
 from mlnet.spectral.spectrum import clear_rank
 from mlnet.spectral.spread import LayerEstimates
 
-METHODS: dict[str, Callable[..., joint.Joint]] = {
-    "mase": joint.mase,
-    "omnibus": omnibus,
-    "unfolded": joint.unfolded,
-    "weighted": joint.weighted,
-    "heteropca": joint.heteropca,
-    "hollowed": partial(joint.heteropca, rounds=0),
+#: Each method's decomposition, and the step from that to positions.
+METHODS: dict[str, tuple[Callable[..., joint.Spectra], Callable[..., joint.Joint]]] = {
+    "mase": (joint.mase_spectra, joint.mase),
+    "omnibus": (omnibus_spectra, omnibus),
+    "unfolded": (partial(joint.side_by_side_spectra, rounds=None), joint.unfolded),
+    "weighted": (joint.weighted_spectra, joint.weighted),
+    "heteropca": (
+        partial(joint.side_by_side_spectra, rounds=joint.HETEROPCA_ROUNDS),
+        joint.heteropca,
+    ),
+    "hollowed": (partial(joint.side_by_side_spectra, rounds=0), joint.heteropca),
 }
 
 
@@ -95,9 +100,8 @@ class MultilayerEmbedding(GraphModel):
         with serial_blas():
             if isinstance(rank := self.rank, str):
                 rank = clear_rank(lambda k: joint.side_by_side(graphs, k, 0).clear, self.most_rank)
-            results = MultilayerEmbeddingResults(
-                self, METHODS[self.method](graphs, rank, **options)
-            )
+            decompose, _ = METHODS[self.method]
+            results = MultilayerEmbeddingResults(self, decompose(graphs, rank, **options))
         self.warn_of_left_out()
         return results
 
@@ -129,14 +133,18 @@ class MultilayerEmbeddingResults(EmbeddingResults):
 
     model: MultilayerEmbedding
     layout: MatrixLayout
+    file_kind = "multilayer_embedding"
 
-    def __init__(self, model: MultilayerEmbedding, fit: joint.Joint) -> None:
+    def __init__(self, model: MultilayerEmbedding, spectra: joint.Spectra) -> None:
+        self._spectra, fit = spectra, METHODS[model.method][1](model.graphs, spectra)
         self.model, self.method, self.rank = model, model.method, len(fit.clear)
         self._sides, self._in_layer = fit.sides, fit.in_layer and cache(fit.in_layer)
         self.clear_dimensions = pd.Series(fit.clear, dimensions(self.rank))
         self.layout = MatrixLayout(model, self.rank, "S", 1)
         self.weights = (
-            None if fit.weights is None else pd.Series(fit.weights, model.layers[model.filled])
+            None
+            if spectra.weights is None
+            else pd.Series(spectra.weights, model.layers[model.filled])
         )
         self._slots = np.cumsum(model.filled) - 1
 
@@ -214,6 +222,20 @@ class MultilayerEmbeddingResults(EmbeddingResults):
         }
         notes = ["The estimates are each layer's score matrix, without bias.", self._unclear()]
         return self._summary([self._header("Multilayer Embedding Results", facts)], notes, alpha)
+
+    def _saved(self) -> dict[str, Any]:
+        return self.model._saved() | {
+            "rank": self.model.rank,
+            "method": self.method,
+            "spectra": list(map(spectrum_to_dict, self._spectra.parts)),
+            "weights": self._spectra.weights,
+        }
+
+    @classmethod
+    def from_saved(cls, saved: dict[str, Any]) -> Self:
+        model = MultilayerEmbedding._from_saved(saved, rank=saved["rank"], method=saved["method"])
+        parts = list(map(spectrum_from_dict, saved["spectra"]))
+        return cls(model, joint.Spectra(parts, saved["weights"]))
 
     def _rows(self, side: str = "sender", layer: Any = None) -> Rows:
         if layer is None or not self._in_layer:

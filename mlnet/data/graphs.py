@@ -10,16 +10,23 @@ from scipy import sparse
 from mlnet._typing import Array
 from mlnet.data.align import Aligned, align, is_one_layer
 from mlnet.data.limits import check_dense_size
-from mlnet.spectral.graphs import Graphs, Matrix
 
+#: A float64 array or a CSR array.
+Matrix = Any
 #: The correlations between this many layers take 200 MB.
 MAX_LAYERS = 5_000
 
 
 class GraphData(NamedTuple):
-    """``complete`` marks the nodes that every layer has; ``single`` if one graph was given."""
+    """``complete`` marks the nodes that every layer has; ``single`` if one graph was given.
 
-    graphs: Graphs
+    If ``hollow``, the diagonals are zero and are no observations.
+    """
+
+    matrices: list[Matrix]
+    symmetric: bool
+    binary: bool
+    hollow: bool
     nodes: pd.Index
     layers: pd.Index
     complete: Array
@@ -63,8 +70,16 @@ def build_graphs(
             symmetric = False
         matrices.append(matrix)
         binary &= edges is not None
-    graphs = Graphs(matrices, symmetric, bool(binary), not self_loops)
-    return GraphData(graphs, aligned.nodes[0], aligned.layers, complete, single)
+    return GraphData(
+        matrices,
+        symmetric,
+        bool(binary),
+        not self_loops,
+        aligned.nodes[0],
+        aligned.layers,
+        complete,
+        single,
+    )
 
 
 def _as_float(layer: Any, self_loops: bool) -> Matrix:

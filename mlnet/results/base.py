@@ -4,7 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,7 @@ from mlnet.results import constraints
 from mlnet.results.constraints import Restriction
 from mlnet.results.hypothesis import FTest, TermTests, WaldTest
 from mlnet.results.names import Layout
+from mlnet.storage import archive
 
 #: `cov_params` refuses to form a matrix with more rows than this (3.2 GB).
 MAX_COV_PARAMS = 20_000
@@ -41,6 +42,8 @@ class Results(ABC):
     """
 
     layout: Layout
+    # The name of the class in a saved file, which must never change.
+    file_kind: ClassVar[str]
     use_t = False
 
     @cached_property
@@ -257,7 +260,14 @@ class Results(ABC):
         """The report of the fit."""
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        raise NotImplementedError
+        """Write the results and their data to one file, which `mlnet.load` reads.
+
+        Parameters
+        ----------
+        path : str or path
+            A file that is already there is replaced only once the new one is complete.
+        """
+        archive.write(path, self.file_kind, self._saved())
 
     def _repr_html_(self) -> str:
         return self.summary().as_html()
@@ -275,6 +285,10 @@ class Results(ABC):
     @abstractmethod
     def _separate_tests(self, restriction: Restriction) -> tuple[Array, Array, Array | None]:
         """Each row's estimate, standard error and degrees of freedom, if those are finite."""
+
+    def _saved(self) -> dict[str, Any]:
+        """The contents of a saved file."""
+        raise NotImplementedError
 
     def _unclear(self) -> str:
         """A sentence on the dimensions that tests leave out; empty if there are none."""

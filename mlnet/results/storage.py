@@ -1,12 +1,7 @@
 """The file that results are saved in: a NumPy archive of arrays, one of which holds JSON."""
 
-import json
 import os
-import uuid
-import zipfile
-import zlib
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -34,12 +29,11 @@ from mlnet.predictor.structure import Structure
 from mlnet.results.changes import Change
 from mlnet.results.encoding import Decoder, Encoder
 from mlnet.results.layers.comparisons import Differences
+from mlnet.storage import archive
 
 if TYPE_CHECKING:
     from mlnet.results.lsm import LSMResults
 
-#: Raise this, and add a migration to `read`, whenever a saved record or field changes.
-FORMAT_VERSION = 1
 RECORDS = (
     *(Network, Source, SparseLayers, Origin, Form, Sample, Sides, Grouping),
     *(Estimate, Structure, Plan, Diagnostics, ScoreTest, Orthogonality),
@@ -77,47 +71,15 @@ class SavedCovariance(KeptCovariance):
 
 
 def write(results: "LSMResults", path: str | os.PathLike[str], include_data: bool) -> None:
-    """Write beside the target and then rename, so that a failure leaves any old file whole."""
-    encoder, path = Encoder(), Path(path)
-    header = {"format": "mlnet results", "version": FORMAT_VERSION}
-    text = json.dumps(header | {"contents": encoder.encode(_contents(results, include_data))})
-    arrays: dict[str, Any] = encoder.arrays | {"json": np.frombuffer(text.encode(), np.uint8)}
-    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"cannot save to {path}: there is no folder {path.parent}")
-    try:
-        with temporary.open("xb") as file:
-            np.savez_compressed(file, **arrays)
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
+    """Save in format version 1."""
+    encoder = Encoder()
+    contents = encoder.encode(_contents(results, include_data))
+    archive.write_members(path, {"version": 1, "contents": contents}, encoder.arrays)
 
 
-def read(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """The contents of a file, as records."""
-    try:
-        with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            saved = json.loads(archive["json"].tobytes())
-            if (version := saved["version"]) <= FORMAT_VERSION:
-                return Decoder(dict(archive), RECORDS).decode(saved["contents"])
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        EOFError,
-        KeyError,
-        ValueError,
-        TypeError,
-        AttributeError,
-    ) as error:
-        raise ValueError(
-            f"{path} is cut short, damaged or not a file of mlnet results ({error})"
-        ) from error
-    raise ValueError(
-        f"{path} has format version {version}, and this mlnet reads up to {FORMAT_VERSION}; "
-        "upgrade mlnet"
-    )
+def decode(saved: archive.Archive) -> dict[str, Any]:
+    """The contents of a file of version 1, as records."""
+    return Decoder(saved.arrays, RECORDS).decode(saved.contents)
 
 
 def with_own_threads(source: Source) -> Source:

@@ -1,4 +1,9 @@
-"""Embeddings of many layers in which each node has one position."""
+"""Embeddings of many layers in which each node has one position.
+
+Each method has two steps. The first, such as `mase_spectra`, does the costly decompositions, and
+its result is what a saved file keeps. The second, such as `mase`, derives the positions and their
+errors from those.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -33,6 +38,12 @@ class Joint:
     sides: list[Rows]
     clear: Array
     in_layer: Callable[[int], Rows] | None = None
+
+
+class Spectra(NamedTuple):
+    """The decompositions behind an embedding, and the layers' weights if it has any."""
+
+    parts: list[Spectrum]
     weights: Array | None = None
 
 
@@ -43,9 +54,14 @@ class Basis(NamedTuple):
     gain: Array
 
 
-def mase(graphs: Graphs, rank: int) -> Joint:
+def mase_spectra(graphs: Graphs, rank: int) -> Spectra:
+    """One for each layer."""
+    return Spectra([decompose(a, rank, graphs.symmetric) for a in graphs.layers])
+
+
+def mase(graphs: Graphs, decomposed: Spectra) -> Joint:
     """The subspace that is closest to those of the single layers."""
-    spectra = [decompose(a, rank, graphs.symmetric) for a in graphs.layers]
+    spectra, rank = decomposed.parts, len(decomposed.parts[0].values)
     sides = [spectra, [each.transposed for each in spectra]][: len(graphs.sides)]
     bases: list[Basis] = []
     for side in sides[::-1]:
@@ -60,11 +76,16 @@ def mase(graphs: Graphs, rank: int) -> Joint:
     return Joint(_shared(graphs, bases), np.max(seen, axis=0) > 0.4)
 
 
-def unfolded(graphs: Graphs, rank: int) -> Joint:
-    """The singular vectors of the layers side by side."""
-    sides = graphs.sides
-    spectra = [side_by_side(side, rank, rounds=None) for side in sides]
+def side_by_side_spectra(graphs: Graphs, rank: int, rounds: int | None) -> Spectra:
+    """`side_by_side` for the senders and, if the graphs are directed, for the receivers."""
+    spectra = [side_by_side(side, rank, rounds) for side in graphs.sides]
     check_rank(spectra[0].values)
+    return Spectra(spectra)
+
+
+def unfolded(graphs: Graphs, decomposed: Spectra) -> Joint:
+    """The singular vectors of the layers side by side."""
+    sides, spectra, rank = graphs.sides, decomposed.parts, len(decomposed.parts[0].values)
     rows = [adjacency_rows(side, spectrum) for side, spectrum in zip(sides, spectra, strict=True)]
     root, anchors = np.sqrt(spectra[0].values), rows[0].positions[None]
     gain = anchors / spectra[0].transposed.divisor
@@ -76,17 +97,15 @@ def unfolded(graphs: Graphs, rank: int) -> Joint:
     return Joint(rows, spectra[0].clear, in_layer)
 
 
-def heteropca(graphs: Graphs, rank: int, rounds: int = HETEROPCA_ROUNDS) -> Joint:
+def heteropca(graphs: Graphs, decomposed: Spectra) -> Joint:
     """The eigenvectors of ``sum_l A_l A_l'``, its diagonal emptied and refilled from the fit."""
-    spectra = [side_by_side(side, rank, rounds) for side in graphs.sides]
-    check_rank(spectra[0].values)
-    shape = len(graphs.layers), graphs.n_nodes, rank
+    spectra, shape = decomposed.parts, (len(graphs.layers), graphs.n_nodes, -1)
     bases = [Basis(each.left, (each.right / each.divisor).reshape(shape)) for each in spectra]
     return Joint(_shared(graphs, bases), spectra[0].clear)
 
 
-def weighted(graphs: Graphs, rank: int, weights: Array | None = None) -> Joint:
-    """The eigenvectors of a weighted sum of the layers; by default with the best weights."""
+def weighted_spectra(graphs: Graphs, rank: int, weights: Array | None = None) -> Spectra:
+    """That of a weighted sum of the layers; by default with the best weights."""
     if weights is None:
         bases = [side_by_side(side, rank, rounds=0).left for side in graphs.sides]
         for _ in range(WEIGHT_ROUNDS):
@@ -95,9 +114,15 @@ def weighted(graphs: Graphs, rank: int, weights: Array | None = None) -> Joint:
         weights = _best_weights(graphs, *bases)
     spectrum = _of_sum(graphs, rank, weights)
     check_rank(spectrum.values)
+    return Spectra([spectrum], weights)
+
+
+def weighted(graphs: Graphs, decomposed: Spectra) -> Joint:
+    """The eigenvectors of a weighted sum of the layers."""
+    (spectrum,), weights = decomposed.parts, np.asarray(decomposed.weights)
     sides = [spectrum, spectrum.transposed][: len(graphs.sides)]
     shared = [Basis(s.left, np.multiply.outer(weights, s.right / s.divisor)) for s in sides]
-    return Joint(_shared(graphs, shared), spectrum.clear, weights=weights)
+    return Joint(_shared(graphs, shared), spectrum.clear)
 
 
 def _shared(graphs: Graphs, bases: list[Basis]) -> list[Rows]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from mlnet._typing import Array
 from mlnet.spectral.graphs import Graphs, multiply
-from mlnet.spectral.joint import Joint
+from mlnet.spectral.joint import Joint, Spectra
 from mlnet.spectral.residuals import Residuals
 from mlnet.spectral.rows import Rows
 from mlnet.spectral.solvers import eigenpairs
@@ -24,20 +24,27 @@ class OmnibusRows(Rows):
         return np.einsum("ljk,lk->lj", self.right, self.left[:, node] + moves), self.gain
 
 
-def omnibus(graphs: Graphs, rank: int) -> Joint:
-    """Embed the matrix whose block ``(l, m)`` is ``(A_l + A_m) / 2``."""
-    n_layers = len(graphs.layers)
+def omnibus_spectra(graphs: Graphs, rank: int) -> Spectra:
+    """That of the matrix whose block ``(l, m)`` is ``(A_l + A_m) / 2``."""
     values, vectors = _leading(graphs, rank)
     check_rank(values)
-    own = vectors.reshape(n_layers, -1, rank) * np.sqrt(np.abs(values))
+    _, left, right = _layer_fits(graphs, values, vectors)
+    variances = [Residuals(graphs.select(m), left[m], right[m]).energy for m in range(len(left))]
+    return Spectra([_with_noise(values, vectors, np.array(variances))])
+
+
+def _layer_fits(graphs: Graphs, values: Array, vectors: Array) -> tuple[Array, Array, Array]:
+    """Each layer's positions, and the factors of its rows' regression on the mean positions."""
+    own = vectors.reshape(len(graphs.layers), -1, len(values)) * np.sqrt(np.abs(values))
+    right = np.broadcast_to(own.mean(axis=0) * np.sign(values), own.shape)
+    return own, graphs.times(right[0]) @ np.linalg.pinv(right[0].T @ right[0]), right
+
+
+def omnibus(graphs: Graphs, decomposed: Spectra) -> Joint:
+    """Each node's position in each layer, and the mean of those."""
+    (spectrum,), n_layers = decomposed.parts, len(graphs.layers)
+    own, left, right = _layer_fits(graphs, spectrum.values, spectrum.left)
     mean = own.mean(axis=0)
-    # Each layer's edges are fitted by regressing its rows on the mean positions.
-    right = np.broadcast_to(mean * np.sign(values), own.shape)
-    left = graphs.times(right[0]) @ np.linalg.pinv(right[0].T @ right[0])
-    variances = np.array(
-        [Residuals(graphs.select(m), left[m], right[m]).energy for m in range(n_layers)]
-    )
-    spectrum = _with_noise(values, vectors, variances)
 
     def rows(weights: Array) -> Rows:
         """Those of a weighted mean of the layers' positions."""

@@ -1,0 +1,1 @@
+"""Saved files: an archive of arrays with a JSON header. Nothing here knows a model."""
