@@ -10,14 +10,15 @@ from statsmodels.tools.sm_exceptions import ValueWarning
 
 from mlnet._typing import Array
 from mlnet.arguments import check_keywords, flag, whole_number
+from mlnet.blockmodels.saving import graphs_from_dict, graphs_to_dict
 from mlnet.data.edges import edge_layers
-from mlnet.data.graphs import build_graphs
+from mlnet.data.graphs import GraphData, build_graphs
 from mlnet.data.labels import listed
 from mlnet.errors import Refusal
 from mlnet.spectral.graphs import Graphs
 
 #: The covariance of the eigenvalues has ``rank^4`` entries.
-MAX_RANK = 50
+MOST_RANK = 50
 
 
 class GraphModel:
@@ -26,12 +27,13 @@ class GraphModel:
     def __init__(
         self, data: Any, name: str, directed: bool | None, self_loops: bool, nodes: Any, layers: Any
     ) -> None:
-        directed = flag(directed, "directed", optional=True)
-        self.data = build_graphs(
-            data, nodes, layers, directed, flag(self_loops, "self_loops"), name
-        )
+        if not isinstance(data, GraphData):
+            directed = flag(directed, "directed", optional=True)
+            data = build_graphs(data, nodes, layers, directed, flag(self_loops, "self_loops"), name)
+        self.data: GraphData = data
+        self.all_graphs = Graphs(data.matrices, data.symmetric, data.binary, data.hollow)
         self.nodes, self.layers = self.data.nodes, self.data.layers
-        self.directed, self.weighted = not self.data.graphs.symmetric, not self.data.graphs.binary
+        self.directed, self.weighted = not data.symmetric, not data.binary
 
     @classmethod
     def from_edges(
@@ -66,15 +68,26 @@ class GraphModel:
         labels = {"nodes": nodes} if layer is None else {"nodes": nodes, "layers": layers}
         return cls(matrices[0] if layer is None else matrices, **kwargs, **labels)
 
+    def _saved(self) -> dict[str, Any]:
+        return {"graphs": graphs_to_dict(self.data), "fitted_nodes": self.live}
+
+    @classmethod
+    def _from_saved(cls, saved: dict[str, Any], **arguments: Any) -> Self:
+        model: Any = cls.__new__(cls)
+        # The saved vectors are for these nodes, whichever would be left out today.
+        model.live = saved["fitted_nodes"]
+        model.__init__(graphs_from_dict(saved["graphs"]), **arguments)
+        return model
+
     @cached_property
-    def active(self) -> Array:
+    def live(self) -> Array:
         """Marks the nodes that are fitted."""
-        active = self.data.complete.copy()
-        if active.any():
-            active[active] = self.data.graphs.among(active).placeable()
-        if active.sum() < 3:
+        live = self.data.complete.copy()
+        if live.any():
+            live[live] = self.all_graphs.among(live).placeable()
+        if live.sum() < 3:
             raise Refusal("nothing is left to fit: no three nodes are in every layer and connected")
-        return active
+        return live
 
     @cached_property
     def filled(self) -> Array:
@@ -91,13 +104,13 @@ class GraphModel:
 
     @cached_property
     def _among_live(self) -> Graphs:
-        return self.data.graphs.among(self.active)
+        return self.all_graphs.among(self.live)
 
     def left_out(self) -> str:
         """Which nodes and layers are not fitted, and why; empty if all are."""
         reasons = {
             "absent from a layer": ~self.data.complete,
-            "isolated or in a tiny component": self.data.complete & ~self.active,
+            "isolated or in a tiny component": self.data.complete & ~self.live,
         }
         parts = [f"{listed(self.nodes, m)} ({why})" for why, m in reasons.items() if m.any()]
         notes = [f"Left out, with no position or block: {'; '.join(parts)}."] * bool(parts)
@@ -107,10 +120,10 @@ class GraphModel:
 
     def by_node(self, values: Array, fill: float) -> Array:
         """The values of the fitted nodes, among all."""
-        if self.active.all():
+        if self.live.all():
             return values
-        whole = np.full((len(self.active), *values.shape[1:]), fill)
-        whole[self.active] = values
+        whole = np.full((len(self.live), *values.shape[1:]), fill)
+        whole[self.live] = values
         return whole
 
     def labelled(self, labels: Array) -> pd.Series:
@@ -120,14 +133,14 @@ class GraphModel:
     @property
     def most_rank(self) -> int:
         """The most dimensions or blocks that the fitted nodes allow."""
-        return min(int(self.active.sum()) - 2, MAX_RANK)
+        return min(int(self.live.sum()) - 2, MOST_RANK)
 
     def checked_count(self, value: Any, argument: str, least: int = 1) -> int:
         """A number of dimensions or blocks that the fitted nodes allow."""
-        count, n_nodes = whole_number(value, argument, least), int(self.active.sum())
+        count, n_nodes = whole_number(value, argument, least), int(self.live.sum())
         if count > self.most_rank:
             limit = (
-                f"{n_nodes - 2} for {n_nodes} connected nodes" if count > n_nodes - 2 else MAX_RANK
+                f"{n_nodes - 2} for {n_nodes} connected nodes" if count > n_nodes - 2 else MOST_RANK
             )
             raise ValueError(f"{argument}={count} is too large: the limit is {limit}")
         return count

@@ -2,7 +2,7 @@
 
 import warnings
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from mlnet.data.labels import by_label, in_natural_order
 from mlnet.engine.sweep import serial_blas
 from mlnet.errors import Refusal
 from mlnet.report.summary import Summary, Table
-from mlnet.report.tables import MAX_ROWS, number
+from mlnet.report.tables import MOST_ROWS, number
 from mlnet.results.base import check_cov_size
 from mlnet.results.constraints import Restriction
 from mlnet.results.hypothesis import GraphTest, WaldTest
@@ -27,6 +27,7 @@ from mlnet.spectral.block_errors import BlockErrors, LowRank
 from mlnet.spectral.blocks import Blocks
 from mlnet.spectral.memberships import find_blocks
 from mlnet.spectral.spread import LayerEstimates
+from mlnet.storage.labels import index_from_dict, index_to_dict
 
 
 class StochasticBlockModel(GraphModel):
@@ -74,17 +75,17 @@ class StochasticBlockModel(GraphModel):
         self.degree_corrected, self.known = flag(degree_corrected, "degree_corrected"), None
         if labels is not None or n_blocks == 1:
             # With nothing to infer about it, a node without edges counts like any other.
-            self.active = self.data.complete
+            self.live = self.data.complete
         self.n_blocks = self.checked_count(n_blocks, "n_blocks")
         self.blocks = pd.RangeIndex(self.n_blocks)
         if labels is not None:
-            given = pd.Index(by_label(labels, self.nodes, "labels", "node")[self.active])
+            given = pd.Index(by_label(labels, self.nodes, "labels", "node")[self.live])
             self.blocks = in_natural_order(given.unique()).rename(None)
             self.known = self.blocks.get_indexer(given)
             if len(self.blocks) != self.n_blocks or np.bincount(self.known).min() < 2:
                 raise ValueError(
                     f"labels must have n_blocks={n_blocks} blocks of two nodes or more; their "
-                    f"sizes are {np.bincount(self.known)[:MAX_ROWS].tolist()}"
+                    f"sizes are {np.bincount(self.known)[:MOST_ROWS].tolist()}"
                 )
         if degree_corrected and not self.graphs.nonnegative:
             raise ValueError("degree_corrected needs weights that are not negative")
@@ -140,6 +141,7 @@ class BlockModelResults(GraphResults):
 
     model: StochasticBlockModel
     layout: MatrixLayout
+    file_kind = "stochastic_blockmodel"
 
     def __init__(
         self, model: StochasticBlockModel, blocks: Blocks, rank: int, converged: bool
@@ -240,6 +242,27 @@ class BlockModelResults(GraphResults):
             model.known is None
         )
         return self._summary(tables, [self._convergence(), self._doubt() or f"{errors}."], alpha)
+
+    def _saved(self) -> dict[str, Any]:
+        model = self.model
+        return model._saved() | {
+            "blocks": index_to_dict(model.blocks),
+            "known_labels": None if model.known is None else model.by_node(model.known, 0),
+            "degree_corrected": model.degree_corrected,
+            "membership_probabilities": self._blocks.shares,
+            "rank": self.rank,
+            "converged": self.converged,
+        }
+
+    @classmethod
+    def from_saved(cls, saved: dict[str, Any]) -> Self:
+        names, corrected = index_from_dict(saved["blocks"]), saved["degree_corrected"]
+        model = StochasticBlockModel._from_saved(
+            saved, n_blocks=len(names), degree_corrected=corrected, labels=saved["known_labels"]
+        )
+        model.blocks = names
+        blocks = Blocks(model.graphs, saved["membership_probabilities"], corrected)
+        return cls(model, blocks, saved["rank"], saved["converged"])
 
     def _matrix_tests(self) -> dict[str, WaldTest]:
         """A single matrix is tested for having no block structure."""
