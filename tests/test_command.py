@@ -134,6 +134,8 @@ def test_the_letter_case_of_a_header_changes_nothing(run):
         (TABLE[TABLE.y > 0], [], "--absent missing"),
         (TABLE, ["--layers", "0", "1"], "--layers lacks"),
         (TABLE, ["--cluster", "sendr"], "--cluster 'sendr'; did you mean sender"),
+        (TABLE, ["--formula", "y ~ x1 | sender"], r"--formula 'y ~ x1' --rank 0\."),
+        (TABLE, ["--formula", "y ~ x1 | sender^receiver"], "--rank 0 --pair-effects"),
         (TABLE, ["--method", "fusion"], "--method fusion needs a --degree-rank"),
         (TABLE, ["--method", "joint", "--degree-rank", "1"], "leave out --degree-rank"),
         (TABLE.assign(layer=TABLE.layer.replace(2, "#REF!")), [], "layer has .* #REF!"),

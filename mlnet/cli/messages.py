@@ -3,9 +3,17 @@
 import argparse
 import re
 import shlex
+from collections.abc import Callable
 
 #: The advice that differs by more than the spelling of an argument.
-PHRASES = {
+PHRASES: dict[str, str | Callable[[re.Match[str]], str]] = {
+    r"call, with your family, is MultilayerLSM.from_formula\(('.*?'|\".*?\"), data, .*?rank=0"
+    r"(?:, (\w+=\S+))?\)": lambda call: (
+        f"command has formula={call[1]} rank=0 {call[2] or ''}".rstrip() + "."
+    ),
+    r"convert them with pd.to_datetime": "write them year first, as in 2020-01-31",
+    r"layers=\[\.\.\.\] with ordered=True": "--layers",
+    r"\bRaise maxiter or penalty\b": "Raise --maxiter",
     r"cov_type='cluster' needs cov_kwds=\{.*?\}": "--cluster needs a column",
     r"unknown groups ('.*?'); (.*), or pass their labels": r"unknown --cluster \1; \2",
     r"pass groups as (.*) or an array that broadcasts to the cells": r"pass --cluster as \1",
@@ -42,7 +50,7 @@ def in_options(parser: argparse.ArgumentParser, message: str) -> str:
             return f"{verb}--{name}"
         if value.startswith("("):
             return f"{verb}--{name} {re.sub('[() ]', '', value)}"
-        return f"{verb}--{name} " + shlex.quote(value.strip("'\""))
+        return f"{verb}--{name} " + shlex.quote(value[1:-1] if value[0] in "'\"" else value)
 
     for pattern, replacement in PHRASES.items():
         message = re.sub(pattern, replacement, message)
