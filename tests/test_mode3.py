@@ -3,6 +3,7 @@ import pytest
 import statsmodels.api as sm
 from conftest import KEYS, assert_same_fit, fit
 from dense import Dense, derivative
+from mlnet.inference.layer_elimination import Design
 from numpy.testing import assert_allclose
 from statsmodels.tools.sm_exceptions import ValueWarning
 
@@ -11,7 +12,6 @@ from mlnet import Mode3LSM
 from mlnet.estimators import plan
 from mlnet.families import Poisson
 from mlnet.inference import jackknife, thin_layers
-from mlnet.inference.layer_elimination import Design
 from mlnet.optimize import hessian
 from mlnet.optimize.point import Point
 

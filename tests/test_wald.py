@@ -134,7 +134,9 @@ def test_other_tests_that_cannot_be_made(noise):
 
 def test_a_singular_covariance_or_too_few_degrees_of_freedom():
     blocks = np.array([np.eye(2), np.ones((2, 2))])
-    differences = Differences(np.ones((2, 2)), VarianceBlocks(blocks, np.zeros((2, 2))), np.full(2, np.inf))
+    differences = Differences(
+        np.ones((2, 2)), VarianceBlocks(blocks, np.zeros((2, 2))), np.full(2, np.inf)
+    )
     assert_allclose(differences.joint()[1], [np.exp(-1), np.nan])
     for test in (WaldTest(np.nan, 2, np.inf, "null"), WaldTest(5.0, 4, 3, "null")):
         assert np.isnan(test.pvalue) and "covariance" in test.reason

@@ -18,7 +18,7 @@ from mlnet.errors import Refusal
 from mlnet.spectral.graphs import Graphs
 
 #: The covariance of the eigenvalues has ``rank^4`` entries.
-MOST_RANK = 50
+MAX_RANK = 50
 
 
 class GraphModel:
@@ -69,25 +69,25 @@ class GraphModel:
         return cls(matrices[0] if layer is None else matrices, **kwargs, **labels)
 
     def _saved(self) -> dict[str, Any]:
-        return {"graphs": graphs_to_dict(self.data), "fitted_nodes": self.live}
+        return {"graphs": graphs_to_dict(self.data), "fitted_nodes": self.active}
 
     @classmethod
     def _from_saved(cls, saved: dict[str, Any], **arguments: Any) -> Self:
         model: Any = cls.__new__(cls)
         # The saved vectors are for these nodes, whichever would be left out today.
-        model.live = saved["fitted_nodes"]
+        model.active = saved["fitted_nodes"]
         model.__init__(graphs_from_dict(saved["graphs"]), **arguments)
         return model
 
     @cached_property
-    def live(self) -> Array:
+    def active(self) -> Array:
         """Marks the nodes that are fitted."""
-        live = self.data.complete.copy()
-        if live.any():
-            live[live] = self.all_graphs.among(live).placeable()
-        if live.sum() < 3:
+        active = self.data.complete.copy()
+        if active.any():
+            active[active] = self.all_graphs.among(active).placeable()
+        if active.sum() < 3:
             raise Refusal("nothing is left to fit: no three nodes are in every layer and connected")
-        return live
+        return active
 
     @cached_property
     def filled(self) -> Array:
@@ -104,13 +104,13 @@ class GraphModel:
 
     @cached_property
     def _among_live(self) -> Graphs:
-        return self.all_graphs.among(self.live)
+        return self.all_graphs.among(self.active)
 
     def left_out(self) -> str:
         """Which nodes and layers are not fitted, and why; empty if all are."""
         reasons = {
             "absent from a layer": ~self.data.complete,
-            "isolated or in a tiny component": self.data.complete & ~self.live,
+            "isolated or in a tiny component": self.data.complete & ~self.active,
         }
         parts = [f"{listed(self.nodes, m)} ({why})" for why, m in reasons.items() if m.any()]
         notes = [f"Left out, with no position or block: {'; '.join(parts)}."] * bool(parts)
@@ -120,10 +120,10 @@ class GraphModel:
 
     def by_node(self, values: Array, fill: float) -> Array:
         """The values of the fitted nodes, among all."""
-        if self.live.all():
+        if self.active.all():
             return values
-        whole = np.full((len(self.live), *values.shape[1:]), fill)
-        whole[self.live] = values
+        whole = np.full((len(self.active), *values.shape[1:]), fill)
+        whole[self.active] = values
         return whole
 
     def labelled(self, labels: Array) -> pd.Series:
@@ -133,14 +133,14 @@ class GraphModel:
     @property
     def most_rank(self) -> int:
         """The most dimensions or blocks that the fitted nodes allow."""
-        return min(int(self.live.sum()) - 2, MOST_RANK)
+        return min(int(self.active.sum()) - 2, MAX_RANK)
 
     def checked_count(self, value: Any, argument: str, least: int = 1) -> int:
         """A number of dimensions or blocks that the fitted nodes allow."""
-        count, n_nodes = whole_number(value, argument, least), int(self.live.sum())
+        count, n_nodes = whole_number(value, argument, least), int(self.active.sum())
         if count > self.most_rank:
             limit = (
-                f"{n_nodes - 2} for {n_nodes} connected nodes" if count > n_nodes - 2 else MOST_RANK
+                f"{n_nodes - 2} for {n_nodes} connected nodes" if count > n_nodes - 2 else MAX_RANK
             )
             raise ValueError(f"{argument}={count} is too large: the limit is {limit}")
         return count

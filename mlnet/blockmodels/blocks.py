@@ -16,7 +16,7 @@ from mlnet.data.labels import by_label, in_natural_order
 from mlnet.engine.sweep import serial_blas
 from mlnet.errors import Refusal
 from mlnet.report.summary import Summary, Table
-from mlnet.report.tables import MOST_ROWS, number
+from mlnet.report.tables import MAX_ROWS, number
 from mlnet.results.base import check_cov_size
 from mlnet.results.constraints import Restriction
 from mlnet.results.hypothesis import GraphTest, WaldTest
@@ -75,17 +75,17 @@ class StochasticBlockModel(GraphModel):
         self.degree_corrected, self.known = flag(degree_corrected, "degree_corrected"), None
         if labels is not None or n_blocks == 1:
             # With nothing to infer about it, a node without edges counts like any other.
-            self.live = self.data.complete
+            self.active = self.data.complete
         self.n_blocks = self.checked_count(n_blocks, "n_blocks")
         self.blocks = pd.RangeIndex(self.n_blocks)
         if labels is not None:
-            given = pd.Index(by_label(labels, self.nodes, "labels", "node")[self.live])
+            given = pd.Index(by_label(labels, self.nodes, "labels", "node")[self.active])
             self.blocks = in_natural_order(given.unique()).rename(None)
             self.known = self.blocks.get_indexer(given)
             if len(self.blocks) != self.n_blocks or np.bincount(self.known).min() < 2:
                 raise ValueError(
                     f"labels must have n_blocks={n_blocks} blocks of two nodes or more; their "
-                    f"sizes are {np.bincount(self.known)[:MOST_ROWS].tolist()}"
+                    f"sizes are {np.bincount(self.known)[:MAX_ROWS].tolist()}"
                 )
         if degree_corrected and not self.graphs.nonnegative:
             raise ValueError("degree_corrected needs weights that are not negative")

@@ -23,7 +23,7 @@ from mlnet.spectral.spread import LayerEstimates
 
 MATRICES = ("adjacency", "laplacian", "random_walk")
 #: The one-step update visits every pair of nodes.
-MOST_ONE_STEP_NODES = 50_000
+MAX_ONE_STEP_NODES = 50_000
 
 
 class SpectralEmbedding(GraphModel):
@@ -95,9 +95,9 @@ class SpectralEmbedding(GraphModel):
         graph = self.graphs
         if flag(one_step, "one_step"):
             self.require("one_step", binary=True, undirected=True)
-            if self.matrix != "adjacency" or graph.n_nodes > MOST_ONE_STEP_NODES:
+            if self.matrix != "adjacency" or graph.n_nodes > MAX_ONE_STEP_NODES:
                 raise ValueError(
-                    f"one_step needs matrix='adjacency' and at most {MOST_ONE_STEP_NODES:,} nodes"
+                    f"one_step needs matrix='adjacency' and at most {MAX_ONE_STEP_NODES:,} nodes"
                 )
         matrix = graph.layers[0] if self.matrix == "adjacency" else laplacian.normalised(graph)
         with serial_blas():

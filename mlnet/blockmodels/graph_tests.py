@@ -17,7 +17,7 @@ from mlnet.spectral.memberships import find_blocks
 from mlnet.spectral.spectrum import decompose
 
 #: At mean degrees of 5 and 8, the 5% rank test was measured to reject up to a quarter of the time.
-LEAST_DEGREE = 15
+MIN_DEGREE = 15
 
 
 def rank_test(
@@ -52,9 +52,9 @@ def rank_test(
             return GraphTest(
                 *bootstrap.rank_by_subsample(model.graphs, rank, stream), null, "normal"
             )
-        if (degree := model.graphs.degrees.mean()) < LEAST_DEGREE:
+        if (degree := model.graphs.degrees.mean()) < MIN_DEGREE:
             raise Refusal(
-                f"the mean degree is {degree:.1f}, and below {LEAST_DEGREE} the bootstrap rejects "
+                f"the mean degree is {degree:.1f}, and below {MIN_DEGREE} the bootstrap rejects "
                 "too often; use SpectralEmbedding with rank='auto', or goodness_of_fit"
             )
         verdict = bootstrap.rank_by_bootstrap(

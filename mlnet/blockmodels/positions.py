@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 #: By default a plot shows no more nodes than this, since each ellipse costs a pass over all.
-MOST_PLOTTED = 1_000
+MAX_PLOTTED = 1_000
 
 
 class EmbeddingResults(GraphResults):
@@ -171,10 +171,10 @@ class EmbeddingResults(GraphResults):
         wanted = list(positions.columns[:2]) if dimensions is None else dimensions
         chosen = chosen_dimensions(wanted, positions.columns, plane=True)
         numbers = self._numbers(nodes)
-        numbers = numbers[self.model.live[numbers]]
-        thinned = nodes is None and len(numbers) > MOST_PLOTTED
+        numbers = numbers[self.model.active[numbers]]
+        thinned = nodes is None and len(numbers) > MAX_PLOTTED
         if thinned:
-            numbers = numbers[np.linspace(0, len(numbers) - 1, MOST_PLOTTED).astype(int)]
+            numbers = numbers[np.linspace(0, len(numbers) - 1, MAX_PLOTTED).astype(int)]
         table, shapes = positions.iloc[numbers][chosen], None
         if alpha is not None:
             rows, columns = self._rows(side, layer), positions.columns.get_indexer(chosen)
@@ -190,7 +190,7 @@ class EmbeddingResults(GraphResults):
         names = as_text(table.index) if labels else None
         ax = plots.positions(table, shapes, names, groups, side * self.model.directed, ax)
         if thinned:
-            ax.set_title(f"{MOST_PLOTTED:,} of {self.model.live.sum():,} nodes")
+            ax.set_title(f"{MAX_PLOTTED:,} of {self.model.active.sum():,} nodes")
         return ax
 
     @property
@@ -204,7 +204,7 @@ class EmbeddingResults(GraphResults):
     @cached_property
     def _places(self) -> Array:
         """Each node's number among those that were fitted, or -1."""
-        return self.model.by_node(np.arange(self.model.live.sum()), -1)
+        return self.model.by_node(np.arange(self.model.active.sum()), -1)
 
     def _place(self, node: Any) -> int:
         if (index := self._places[label_number(self.model.nodes, node, "node")]) < 0:

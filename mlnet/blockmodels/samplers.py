@@ -11,7 +11,7 @@ from mlnet.data.limits import check_dense_size
 from mlnet.spectral.sampling import Chance, block_chance, draw_edges, inner_products
 
 #: Up to this many nodes every probability is checked; beyond, those of the pairs that are tried.
-MOST_CHECKED = 2_000
+MAX_CHECKED = 2_000
 
 
 def sample_blockmodel(
@@ -176,7 +176,7 @@ class _Sampler:
         size, self._n_drawn = len(self._nodes[0]), self._n_drawn + 1
         if not self._sparse:
             check_dense_size((self._n_drawn, size, size), False)
-        if size <= MOST_CHECKED:
+        if size <= MAX_CHECKED:
             checked(*np.nonzero(~np.eye(size, dtype=bool) | (not self._hollow)))
         graph = draw_edges(checked, *self._nodes, ceiling, self._symmetric, self._hollow, self._rng)
         return graph if self._sparse else graph.toarray()

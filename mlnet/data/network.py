@@ -14,11 +14,11 @@ from mlnet.data.labels import near_matches
 from mlnet.data.response import regressor_cells, response_cells
 from mlnet.data.times import layer_sequence
 from mlnet.engine.absorbed import AbsorbedEffects
-from mlnet.predictor.pair_effects import PairEffects
 from mlnet.engine.source import Cells, Source
 from mlnet.engine.sweep import available_cores, sweep
 from mlnet.engine.tiles import Tile, by_layer
 from mlnet.families import Binomial, Gaussian, Likelihood, likelihood_for
+from mlnet.predictor.pair_effects import PairEffects
 
 
 @dataclass(frozen=True, eq=False)

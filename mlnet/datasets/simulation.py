@@ -7,14 +7,14 @@ import numpy as np
 from mlnet._typing import Array
 from mlnet.arguments import whole_number
 from mlnet.datasets.truth import Noise, Simulation, Truth
+from mlnet.design.shape import ModelShape
 from mlnet.engine.sweep import Sides
 from mlnet.engine.tiles import mirrored
-from mlnet.design.shape import ModelShape
 from mlnet.families import Family, Gaussian, Likelihood, likelihood_for
 from mlnet.families.binomial import Logit, Probit
-from mlnet.predictor.normalize import normalize
 from mlnet.models.options import check_ranks, rank_pair
 from mlnet.predictor.effects import share_levels
+from mlnet.predictor.normalize import normalize
 from mlnet.predictor.structure import Structure
 
 

@@ -6,7 +6,6 @@ their origin and any linear recombination of them therefore play no part in a fi
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +21,6 @@ from mlnet.errors import Refusal
 from mlnet.families import Gaussian, likelihood_for
 from mlnet.optimize.point import Point
 from mlnet.predictor.structure import Structure
-
 
 #: Covariates separate once the fit leaves them this share of the information of a typical cell.
 SEPARATED = 1e-7
@@ -150,7 +148,7 @@ def condition(sample: Sample, priority: Sequence[int]) -> Design:
     static = [k for k in kept if len(parts[k].values) < source.shape[0] and not source.absorbed]
     order = static + [k for k in kept if k not in static]
     basis = np.zeros((len(parts), len(kept)))
-    basis[order] = np.linalg.inv(np.linalg.qr(triangle[:, order], "r"))
+    basis[order] = np.linalg.inv(_qr_triangle(triangle[:, order]))
     basis *= np.sqrt(sample.counts.rows.sum())
     conditioned: list[Array] = []
     if static:
@@ -198,10 +196,13 @@ def _triangular_factor(source: Source, parts: Sequence[Partialled]) -> Array:
 
     def kernel(cells: Cells) -> Array:
         root = np.sqrt(cells.weights())
-        return np.linalg.qr(np.array([(root * x.on(cells)).ravel() for x in parts]).T, "r")
+        return _qr_triangle(np.array([(root * part.on(cells)).ravel() for part in parts]).T)
 
-    factors = sweep(source, kernel)
-    return reduce(lambda a, b: np.linalg.qr(np.vstack([a, b]), "r"), (r for _, r in factors))
+    return _qr_triangle(np.vstack([triangle for _, triangle in sweep(source, kernel)]))
+
+
+def _qr_triangle(matrix: Array) -> Array:
+    return np.asarray(np.linalg.qr(matrix, "r"))
 
 
 def _find_redundant(triangle: Array, errors: Array, priority: Sequence[int]) -> Redundancy:

@@ -51,9 +51,8 @@ def partial_out(sample: Sample) -> list[Partialled]:
     """Fit each of the sample's covariates on the effects, with equal weights."""
     source, (n_layers, *n_nodes) = sample.source, sample.source.shape
     bare = replace(source, covariates=(), offset=None, trials=None, dtype=np.float64)
-    zero = Structure.without_dimensions(
-        *(np.zeros((n_layers, n)) for n in n_nodes), np.zeros(source.absorbed.size)
-    )
+    rows, columns = (np.zeros((n_layers, n)) for n in n_nodes)
+    zero = Structure.without_dimensions(rows, columns, np.zeros(source.absorbed.size))
     problem, params = ModelShape((0, 0)).problem(
         sample._replace(source=bare), likelihood_for(Gaussian()), zero
     )

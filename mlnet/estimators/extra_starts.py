@@ -6,20 +6,20 @@ from dataclasses import replace
 import numpy as np
 
 from mlnet._typing import Array
-from mlnet.estimators.search import penalised, divergence_bound
 from mlnet.design.sample import Sample
+from mlnet.estimators.search import divergence_bound, penalised
 from mlnet.estimators.starts import (
     Baseline,
     random_start,
     residual_strength,
-    spectral_start,
     shrunk_start,
+    spectral_start,
 )
-from mlnet.predictor.normalize import normalize
 from mlnet.optimize.newton import maximize
 from mlnet.optimize.point import Point
-from mlnet.predictor.node_blocks import PositionedBlocks
 from mlnet.optimize.settings import Settings
+from mlnet.predictor.node_blocks import PositionedBlocks
+from mlnet.predictor.normalize import normalize
 from mlnet.predictor.structure import Structure
 from mlnet.predictor.tucker import Tucker
 
@@ -45,7 +45,9 @@ def extra_starts(
         yield predictor.packed(random_start(sample, baseline, rank, (settings.seed, number)))
 
 
-def _has_competing_dimension(sample: Sample, point: Point, rank: tuple[int, int], settings: Settings) -> bool:
+def _has_competing_dimension(
+    sample: Sample, point: Point, rank: tuple[int, int], settings: Settings
+) -> bool:
     """Whether the residuals hold a dimension that might replace the weakest fitted one."""
     blocks = point.blocks
     assert isinstance(blocks, PositionedBlocks)
@@ -61,7 +63,7 @@ def _has_competing_dimension(sample: Sample, point: Point, rank: tuple[int, int]
 
 
 def _truncations(
-    sample: Sample, baseline: Baseline, rank: tuple[int, int], settings: penalty: float
+    sample: Sample, baseline: Baseline, rank: tuple[int, int], settings: Settings, penalty: float
 ) -> list[Structure]:
     larger = (rank[0] + 1, rank[1] + 1)
     form, likelihood = baseline.form, baseline.likelihood
@@ -72,10 +74,14 @@ def _truncations(
     )
     problem = penalised(problem, baseline, max(penalty, 0.1))
     rough = replace(settings.stopping, maxiter=min(settings.stopping.maxiter, 10), tol=1.0)
-    params = maximize(problem, params, rough, divergence_bound(problem, params, baseline, settings.policy)).point.params
+    params = maximize(
+        problem, params, rough, divergence_bound(problem, params, baseline, settings.policy)
+    ).point.params
     assert isinstance(problem.predictor, Tucker)
     fitted = normalize(problem.predictor.plain(params), sample.nodes, form.centred)
     return [
-        shrunk_start(fitted.rotated(*(np.delete(np.eye(k), k - back, axis=0) for k in larger)), likelihood)
+        shrunk_start(
+            fitted.rotated(*(np.delete(np.eye(k), k - back, axis=0) for k in larger)), likelihood
+        )
         for back in range(1, min(min(larger), 3) + 1)
     ]

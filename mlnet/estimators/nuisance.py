@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from mlnet._typing import Array
+from mlnet.design.sample import Sample
 from mlnet.engine.source import Cells
 from mlnet.engine.sweep import layer_sums
-from mlnet.design.sample import Sample
 from mlnet.families import Likelihood
 from mlnet.optimize.newton import NewtonResult, Stopping, maximize
 from mlnet.optimize.point import FittedPredictor
@@ -36,7 +36,9 @@ def started(sample: Sample, likelihood: Likelihood) -> Likelihood:
         return likelihood.started(mean, layer_sums(sample.source, squares)[0] / counts)
 
 
-def settled(maximum: NewtonResult, sample: Sample, stopping: Stopping, leverage: float) -> NewtonResult:
+def settled(
+    maximum: NewtonResult, sample: Sample, stopping: Stopping, leverage: float
+) -> NewtonResult:
     """Update the nuisance parameters and the predictor in turn, until neither moves."""
     if not (maximum.converged and maximum.point.problem.likelihood.nuisance.size):
         return maximum

@@ -10,19 +10,19 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from mlnet.design.sample import Sample, representative_layers, row_and_column_sums, usable_sample
+from mlnet.design.shape import ModelShape, Ranks
 from mlnet.engine.margins import Terms, margins_and_pairs
 from mlnet.engine.source import Cells
 from mlnet.errors import Refusal
-from mlnet.design.shape import ModelShape, Ranks
 from mlnet.estimators.search import penalised
-from mlnet.design.sample import Sample, row_and_column_sums, representative_layers, usable_sample
 from mlnet.estimators.starts import Baseline, fit_baseline, spectral_start
 from mlnet.families import Likelihood
-from mlnet.predictor.normalize import normalize
 from mlnet.optimize.newton import LONGEST_MOVE, Stopping, maximize
 from mlnet.optimize.point import FittedPredictor
 from mlnet.policy import Policy
 from mlnet.predictor.blocks import reciprocal, stack
+from mlnet.predictor.normalize import normalize
 from mlnet.predictor.structure import Structure, leading_directions
 
 Criterion = Literal["held-out", "bic"]
@@ -167,7 +167,9 @@ class _Study:
         )
         point, _, converged = maximize(problem, params, stopping)
         if smaller is not None and not converged:
-            held_out = FittedPredictor.at(self._held, problem.likelihood, point.factors).scaled_deviance()
+            held_out = FittedPredictor.at(
+                self._held, problem.likelihood, point.factors
+            ).scaled_deviance()
             if held_out < smaller.trial.held_out:
                 point = maximize(problem, point.params, replace(stopping, maxiter=MAX_STEPS)).point
         baseline = Baseline.at(point, form)

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from mlnet._typing import Array
+from mlnet.design.sample import Sample, representative_layers, usable_sample
+from mlnet.design.shape import ModelShape
 from mlnet.engine.source import Cells
 from mlnet.engine.sweep import sweep
 from mlnet.engine.tiles import by_pair_block, whole_layers
-from mlnet.design.shape import ModelShape
-from mlnet.design.sample import Sample, representative_layers, usable_sample
 from mlnet.estimators.starts import fit_baseline
 from mlnet.families import Likelihood
 from mlnet.predictor.blocks import reciprocal

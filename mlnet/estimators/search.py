@@ -99,7 +99,11 @@ def search(
 
 
 def _best_of(
-    first: NewtonResult, starts: Iterator[Array], stopping: Stopping, bound: float, settings: Settings
+    first: NewtonResult,
+    starts: Iterator[Array],
+    stopping: Stopping,
+    bound: float,
+    settings: Settings,
 ) -> tuple[NewtonResult, tuple[float, ...]]:
     """Follow the starts a few at a time, until enough of them agree on the best maximum."""
     batch = list(islice(starts, BATCH))
@@ -123,7 +127,9 @@ def _best_of(
             losses.append(other.point.loss)
             if losses[-1] < best.point.loss - DISTINCT * unit:
                 best = other
-        agreeing = sum(loss <= best.point.loss + settings.policy.agreement * unit for loss in losses)
+        agreeing = sum(
+            loss <= best.point.loss + settings.policy.agreement * unit for loss in losses
+        )
         done = settings.n_starts is None and agreeing >= settings.policy.agreeing_starts
         batch = [] if done else list(islice(starts, BATCH))
     if best is not first:

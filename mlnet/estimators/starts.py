@@ -7,16 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from mlnet._typing import Array
+from mlnet.design.sample import Sample
+from mlnet.design.shape import ModelShape
 from mlnet.engine.absorbed import AbsorbedEffects
 from mlnet.engine.margins import Terms, margins, unit_probe
 from mlnet.engine.source import Cells, Source
 from mlnet.engine.sweep import Sides, absorbed_sums
 from mlnet.estimators import nuisance
-from mlnet.design.shape import ModelShape
-from mlnet.design.sample import Sample
 from mlnet.families import Likelihood
 from mlnet.optimize.newton import Stopping, maximize
-from mlnet.optimize.point import Point, FittedPredictor
+from mlnet.optimize.point import FittedPredictor, Point
 from mlnet.predictor.blocks import reciprocal
 from mlnet.predictor.structure import Structure, leading_directions, standardize
 from mlnet.predictor.tucker import Tucker
@@ -220,7 +220,7 @@ def _margin_start(sample: Sample, likelihood: Likelihood, shrinkage: float) -> S
 
 
 def _with_absorbed_effects(sample: Sample, likelihood: Likelihood, start: Structure) -> Structure:
-    """Start each absorbed effect at what takes the mean of its fitted values to the observed one."""
+    """Start each absorbed effect at the gap between its observed and its fitted mean."""
     without = replace(sample.source, absorbed=AbsorbedEffects())
     fitted = FittedPredictor.at(without, likelihood, start.factors)
     (first, _), *others = likelihood.members
@@ -233,7 +233,9 @@ def _with_absorbed_effects(sample: Sample, likelihood: Likelihood, start: Struct
         means = absorbed_sums(sample.source, kernel) / sample.absorbed_counts
         gaps = first.link(means[0]) - first.link(means[1])
     # Layers of different families have no common link.
-    return start._replace(coef=np.append(start.coef, np.where(np.isfinite(gaps) & (not others), gaps, 0)))
+    return start._replace(
+        coef=np.append(start.coef, np.where(np.isfinite(gaps) & (not others), gaps, 0))
+    )
 
 
 def _offset_sums(source: Source) -> Sides:

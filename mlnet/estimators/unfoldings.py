@@ -19,9 +19,9 @@ from mlnet.families import Likelihood
 from mlnet.optimize.maximum import Maximum
 from mlnet.optimize.newton import Stopping, maximize
 from mlnet.optimize.point import Problem
+from mlnet.optimize.settings import Settings
 from mlnet.predictor.blocks import stack, with_ones
 from mlnet.predictor.effects import low_rank_effects
-from mlnet.optimize.settings import Settings
 from mlnet.predictor.structure import Structure, effect_loadings
 from mlnet.predictor.unfolding import Unfolded, Unfolding
 
@@ -87,7 +87,11 @@ def _check_dense_enough(
     off_limit = margins(sample.source, informative, [unit_probe(sample.source)] * len(ends))[0]
     # The columns of the senders' unfolding are the receivers in each layer, and the reverse.
     for side, role in ((1, "receiver"), (0, "sender")):
-        width, active, counts = form.unfolding_widths[side], sample.active[side], sample.counts[side]
+        width, active, counts = (
+            form.unfolding_widths[side],
+            sample.active[side],
+            sample.counts[side],
+        )
         events = np.minimum.reduce([counts, *(sums.first()[side] for sums in off_limit)])[active]
         cause = f"the data are too sparse for fusion, which fits {width} parameters to each {role}"
         if (typical := np.median(events)) < min_events * width:

@@ -9,14 +9,11 @@ from mlnet._typing import Array
 from mlnet.engine.margins import Terms, margins
 from mlnet.engine.source import Cells
 from mlnet.engine.sweep import Sides
-from mlnet.optimize.point import Point, FittedPredictor
+from mlnet.optimize.point import Point
 from mlnet.predictor.blocks import (
     invert,
     invert_stack,
     noise_inflation,
-    reciprocal,
-    squares,
-    stack,
     unpack,
     with_ones,
 )
@@ -85,7 +82,9 @@ def fuse(fits: Sequence[Unfolded], modes: Sequence[Mode], rank: tuple[int, int])
     )
 
 
-def loading_variance(point: Point, blocks: UnfoldingBlocks, leverage: float, regressor_noise: bool) -> Array:
+def loading_variance(
+    point: Point, blocks: UnfoldingBlocks, leverage: float, regressor_noise: bool
+) -> Array:
     """The inverse curvature of the profile likelihood in each node's loadings.
 
     The scores are noisy regressors, so the plain information overstates it by their variance.

@@ -70,7 +70,7 @@ def estimate(
     form, estimator = model.form, METHODS[method]
     if method == "published":
         # A column of an unfolding with no more cells than parameters says nothing of the others.
-        design = build_design(model, design.sample.source.n_jobs, form.unfolding_widths + 1)
+        design = build_design(model, design.sample.source.n_jobs, list(form.unfolding_widths + 1))
     sample, kept = design.sample, design.redundancy.kept
     _check_size(form, sample)
     start = None if earlier is None else _starting_values(model, earlier, design)
@@ -79,7 +79,9 @@ def estimate(
         result = infer(estimator.expansion(maximum, design, form, settings))
     except Separation as error:
         names = np.array(list(model.network.exog))[kept[error.indices]]
-        subject = f"{names[0]} separates" if len(names) == 1 else f"{', '.join(names)} together separate"
+        subject = (
+            f"{names[0]} separates" if len(names) == 1 else f"{', '.join(names)} together separate"
+        )
         raise Refusal(
             f"{subject} the data: some cells are predicted perfectly, so a coefficient is "
             "infinite; mark those cells as missing, and drop the covariate if it is then redundant"

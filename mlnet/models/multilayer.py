@@ -24,20 +24,20 @@ from mlnet.data.columns import as_frame
 from mlnet.data.formula import Term, single_terms
 from mlnet.data.frame import FormulaData, Origin, model_arguments
 from mlnet.data.network import Network, build_network
+from mlnet.design.covariates import Design
+from mlnet.design.shape import ModelShape
 from mlnet.engine.sweep import serial_blas
 from mlnet.errors import Refusal
-from mlnet.design.shape import ModelShape
 from mlnet.estimators.rank import Field, choose_ranks
-from mlnet.optimize.settings import Settings
-from mlnet.design.covariates import Design
 from mlnet.families import Family
 from mlnet.inference.covariance.groups import Grouping
 from mlnet.models import fitting, options
 from mlnet.models.fitting import build_design
 from mlnet.optimize.newton import Stopping
+from mlnet.optimize.settings import Settings
 from mlnet.policy import Policy
-from mlnet.results.covariance_types import choose_grouping
 from mlnet.results import notes
+from mlnet.results.covariance_types import choose_grouping
 from mlnet.results.lsm import LSMResults
 from mlnet.results.names import Layout
 from mlnet.seeds import seed_from
@@ -345,10 +345,12 @@ class MultilayerLSM:
                 seed_from(rng),
                 policy,
             )
-            results = self._fit(build_design(self, n_jobs), method, settings, grouping, start_params)
+            results = self._fit(
+                build_design(self, n_jobs), method, settings, grouping, start_params
+            )
             # This also computes the covariance, so that whatever it refuses is refused by `fit`.
             options.check_enough_layers(results)
-        if note := notes.convergence(results):
+        if note := notes.convergence(results.fitted):
             warnings.warn(note, ConvergenceWarning, stacklevel=3)
         if note := notes.unestimated(results.fitted):
             warnings.warn(note, ValueWarning, stacklevel=3)

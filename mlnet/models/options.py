@@ -81,7 +81,9 @@ def check_structure(form: ModelShape, unknown: Collection[str], source: Source) 
         )
 
 
-def forms_to_try(chosen: ModelShape, unknown: Collection[str], method: str | None) -> list[ModelShape]:
+def forms_to_try(
+    chosen: ModelShape, unknown: Collection[str], method: str | None
+) -> list[ModelShape]:
     """The chosen ranks, then free degree effects if those may stand in where fusion refuses."""
     free = chosen._replace(degree_rank=None)
     if chosen.mode3 or chosen == free:
@@ -126,7 +128,9 @@ def check_enough_layers(results: LSMResults) -> None:
         return
     counts = results.sample.absorbed_counts
     n_layers = counts[counts > 0].mean()
-    if (left := np.nanmax(in_errors.to_numpy(), initial=0) / n_layers) > results.plan.policy.max_bias_left:
+    if (
+        left := np.nanmax(in_errors.to_numpy(), initial=0) / n_layers
+    ) > results.plan.policy.max_bias_left:
         raise Refusal(
             f"with {n_layers:.0f} layers for each pair, pair effects bias the estimates under this "
             f"link so much that about {left:.1f} standard errors would be left after the "

@@ -41,7 +41,10 @@ def check_omissions(network: Network, terms: Mapping[str, Term], redundancy: Red
 
 
 def _absorbed(names: str, columns: list[Array], network: Network) -> str:
-    effects, varies = "sender and receiver", "within a layer it varies only by sender and by receiver"
+    effects, varies = (
+        "sender and receiver",
+        "within a layer it varies only by sender and by receiver",
+    )
     if network.source.absorbed:
         effects = "sender, receiver and pair"
         varies = "it varies only by pair, and within a layer by sender and by receiver"
@@ -57,4 +60,6 @@ def _marks_diagonal(values: Array) -> bool:
         return False
     own, above, below = (values.diagonal(offset, 1, 2) for offset in (0, 1, -1))
     with np.errstate(invalid="ignore"):
-        return not np.allclose(*np.nan_to_num([own[:, 1:] + own[:, :-1] - above - below, 0 * above]))
+        return not np.allclose(
+            *np.nan_to_num([own[:, 1:] + own[:, :-1] - above - below, 0 * above])
+        )

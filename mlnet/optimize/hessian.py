@@ -126,7 +126,12 @@ def _across(point: Point, side: int, step: Array, share: float) -> Array:
 
 
 def _solve_profiled(
-    point: Point, blocks: UnfoldingBlocks, target: Array, share: float, enough: float, truncated: bool
+    point: Point,
+    blocks: UnfoldingBlocks,
+    target: Array,
+    share: float,
+    enough: float,
+    truncated: bool,
 ) -> Solution:
     """Eliminate an unfolding's scores, whose blocks are known; that halves the iterations."""
     predictor = blocks.predictor

@@ -49,7 +49,9 @@ class NewtonResult(NamedTuple):
     converged: bool
 
 
-def maximize(problem: Problem, start: Array, stopping: Stopping, bound: float = np.inf) -> NewtonResult:
+def maximize(
+    problem: Problem, start: Array, stopping: Stopping, bound: float = np.inf
+) -> NewtonResult:
     """Maximise the penalised likelihood, giving up once the interaction exceeds ``bound``."""
     point = _first_point(problem, problem.predictor.retract(start))
     damping, amplification, iteration = 1.0, 1.0, 0
@@ -132,7 +134,9 @@ def _eta_size(point: Point) -> float:
     coef, absorbed = np.split(factors.coef, [len(source.covariates)])
     terms = np.mean(factors.left**2, axis=(0, 2)) @ np.mean(factors.right**2, axis=(0, 2))
     terms += np.mean(factors.row**2) + np.mean(factors.column**2)
-    terms += np.sum((coef * source.covariate_sizes) ** 2) + np.sum(absorbed**2) / max(len(absorbed), 1)
+    terms += np.sum((coef * source.covariate_sizes) ** 2) + np.sum(absorbed**2) / max(
+        len(absorbed), 1
+    )
     terms += source.offset_size**2
     likelihood = point.problem.likelihood
     return float(np.sqrt(terms + (not likelihood.linear) * np.min(likelihood.unit) ** 2))

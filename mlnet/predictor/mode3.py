@@ -14,7 +14,7 @@ from mlnet.predictor.blocks import Invariances, invert_stack, stack
 from mlnet.predictor.factors import Factors
 from mlnet.predictor.node_blocks import NodeBlocks, PositionedBlocks
 from mlnet.predictor.structure import Structure, effect_loadings, standardize
-from mlnet.predictor.tucker import Pattern, Tucker, structure_vjp, structure_jvp
+from mlnet.predictor.tucker import Pattern, Tucker, structure_jvp, structure_vjp
 
 
 class Mode3(Tucker):
@@ -152,7 +152,8 @@ class Mode3(Tucker):
     def flattened(self, params: Array, levels: Array) -> Array:
         at = self.structure(params)
         means = (
-            rows @ active / active.sum() for rows, active in zip(at.positions, self.nodes, strict=True)
+            rows @ active / active.sum()
+            for rows, active in zip(at.positions, self.nodes, strict=True)
         )
         return self.join([*at.positions, levels[..., None] * np.outer(*means)])
 

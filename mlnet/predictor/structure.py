@@ -96,7 +96,7 @@ class Structure(NamedTuple):
         return structure
 
     def with_centred_connection(self, weights: Array, absorbed: AbsorbedEffects) -> "Structure":
-        """The same predictor with the layers' weighted mean matrix moved to the absorbed effects."""
+        """The same predictor with the weighted mean matrix moved to the absorbed effects."""
         mean = np.tensordot(weights / weights.sum(), self.connection, 1)
         moved = absorbed.spanning(self.sender.T @ mean @ self.receiver)
         coef = self.coef + np.pad(moved, (len(self.coef) - len(moved), 0))
@@ -107,7 +107,8 @@ class Structure(NamedTuple):
     def without_effects(self, senders: Array, receivers: Array) -> "Structure":
         """The nearest structure of this rank whose interaction stands in for the effects too."""
         left, right = (
-            side * active for side, active in zip(self.factors.low_rank, (senders, receivers), strict=True)
+            side * active
+            for side, active in zip(self.factors.low_rank, (senders, receivers), strict=True)
         )
 
         def leading(own: Array, other: Array, count: int, active: Array) -> Array:
@@ -123,7 +124,9 @@ class Structure(NamedTuple):
         )
 
 
-def standardize(positions: Array, active: Array, centred: bool = True) -> tuple[Array, Array, Array]:
+def standardize(
+    positions: Array, active: Array, centred: bool = True
+) -> tuple[Array, Array, Array]:
     """Write ``positions = mean + root @ standard`` on the active nodes; return all three."""
     count = active.sum()
     mean = centred * positions @ active / count

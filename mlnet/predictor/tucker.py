@@ -22,7 +22,7 @@ class Pattern(NamedTuple):
     entries
         Each layer's own, as positions in its flattened matrix.
     invariances
-        One for each side; the leading rows of its positions, as many as the invariance has, are free.
+        One for each side. As many leading rows of its positions as it describes are free.
     """
 
     entries: Array

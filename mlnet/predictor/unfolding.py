@@ -100,7 +100,9 @@ class Unfolding(Predictor):
     def block_inverse(self, params: Array, information: Information) -> "UnfoldingBlocks":
         shared, free = self.orient(information.rows, information.columns)
         loadings = self.unfolded(params).loadings
-        own = shared[:, :-1, :-1].sum(axis=0) + self._anchor_weight * np.eye(len(loadings))[..., None]
+        own = (
+            shared[:, :-1, :-1].sum(axis=0) + self._anchor_weight * np.eye(len(loadings))[..., None]
+        )
         if not self.centred:
             free = free.copy()
             free[:, -1] = free[:, :, -1] = 0

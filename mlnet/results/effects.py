@@ -58,7 +58,9 @@ def pair_effects(fitted: FittedModel) -> pd.DataFrame:
     if fitted.pair_effects is None:
         raise AttributeError("the model has no pair effects; give it pair_effects=True")
     sample = fitted.sample
-    values = _with_limits(fitted.pair_effects.ravel(), sample.absorbed_counts > 0, sample.absorbed_limits)
+    values = _with_limits(
+        fitted.pair_effects.ravel(), sample.absorbed_counts > 0, sample.absorbed_limits
+    )
     return pd.DataFrame(values.reshape(fitted.pair_effects.shape), *fitted.model.network.nodes)
 
 

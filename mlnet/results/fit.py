@@ -10,19 +10,19 @@ from functools import cached_property
 import numpy as np
 
 from mlnet._typing import Array
+from mlnet.design.covariates import condition
+from mlnet.design.sample import Sample
+from mlnet.engine.absorbed import AbsorbedEffects
 from mlnet.engine.source import Source
 from mlnet.engine.sweep import Sides, serial_blas
-from mlnet.optimize.refit import refit_effects
-from mlnet.design.covariates import condition
-from mlnet.engine.absorbed import AbsorbedEffects
 from mlnet.estimators.scree import Scree, scree
-from mlnet.design.sample import Sample
 from mlnet.inference import fit_statistics
 from mlnet.inference.contributions import pair_shares
+from mlnet.inference.covariance.groups import Grouping
 from mlnet.inference.covariance.sandwich import Sandwich
 from mlnet.inference.estimate import Estimate
-from mlnet.inference.covariance.groups import Grouping
 from mlnet.optimize.point import FittedPredictor
+from mlnet.optimize.refit import refit_effects
 from mlnet.predictor.blocks import reciprocal
 from mlnet.predictor.effects import layer_means, share_levels
 from mlnet.predictor.structure import Structure
@@ -57,7 +57,9 @@ class FittedModel:
         if grouping.cov_type == "nonrobust":
             grouping = grouping._replace(scale=self.layer_scales / self.likelihood.working_scale)
         with serial_blas():
-            return Sandwich(self.estimate.influence, self.estimate.structure, grouping, self.plan.policy)
+            return Sandwich(
+                self.estimate.influence, self.estimate.structure, grouping, self.plan.policy
+            )
 
     # The connection matrices.
 

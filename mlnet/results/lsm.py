@@ -16,21 +16,21 @@ import patsy
 from scipy import sparse
 
 from mlnet._typing import Array
+from mlnet.design.sample import Sample
 from mlnet.errors import Refusal
 from mlnet.estimators.scree import Scree
-from mlnet.design.sample import Sample
+from mlnet.inference.covariance.groups import Grouping
 from mlnet.inference.covariance.sandwich import Sandwich
 from mlnet.inference.estimate import Estimate
-from mlnet.inference.covariance.groups import Grouping
 from mlnet.inference.wald import Wald, joint_test, separate_tests
 from mlnet.report.summary import Summary
 from mlnet.results import effects, figures, notes, prediction, storage
 from mlnet.results.base import Results
 from mlnet.results.changes import Change, largest_changes
 from mlnet.results.constraints import Restriction
+from mlnet.results.covariance_types import check_covariance_holds, choose_grouping
 from mlnet.results.effects import EffectFactors
 from mlnet.results.factors import ConnectionFactors, factor_connection
-from mlnet.results.covariance_types import check_covariance_holds, choose_grouping
 from mlnet.results.fit import FittedModel
 from mlnet.results.hypothesis import WaldTest
 from mlnet.results.layers import comparisons

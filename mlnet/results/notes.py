@@ -1,6 +1,7 @@
 """What a reader of the results has to be told, in words."""
 
 import numpy as np
+import pandas as pd
 
 from mlnet.data.labels import listed
 from mlnet.inference.covariance.sandwich import Sandwich
@@ -52,11 +53,21 @@ def set_aside(fitted: FittedModel) -> str:
             else "nodes with no edge (or every edge) in a layer"
         )
         whose += ", or of such pairs" * fitted.model.pair_effects
-        parts.append(f"{fitted.n_set_aside:,} cells of {whose}, whose effect is infinite")
+        whose += ", whose effect is infinite"
+        if fitted.estimate.orthogonality is not None:
+            whose += ", or of nodes with too few cells in a layer for the published method"
+        parts.append(f"{fitted.n_set_aside:,} cells of {whose}")
     note = f"Set aside: {'; '.join(parts) or 'nothing'}."
     if (origin := fitted.model.origin) and origin.n_absent:
         note += f" {origin.n_absent:,} cells without a row were taken as {origin.absent}."
     return note
+
+
+def omitted(fitted: FittedModel) -> str:
+    names = pd.Index(list(fitted.model.network.exog))
+    if not len(chosen := fitted.estimate.redundancy.omitted):
+        return ""
+    return f"Omitted as collinear, given the effects: {listed(names, chosen, 30)}."
 
 
 def pair_effects(fitted: FittedModel) -> str:

@@ -47,6 +47,7 @@ def summarize(results: "LSMResults", alpha: float) -> Summary:
         )
     remarks += [
         notes.orthogonality(fitted),
+        notes.omitted(fitted),
         notes.unclear(fitted),
         notes.pair_effects(fitted),
         notes.chosen_ranks(results.ranks_chosen),

@@ -9,8 +9,8 @@ from mlnet._typing import Array
 from mlnet.arguments import checked_alpha
 from mlnet.data.labels import label_number
 from mlnet.errors import Refusal
-from mlnet.inference.covariance.sandwich import Sandwich
 from mlnet.inference.covariance.blocks import VarianceBlocks
+from mlnet.inference.covariance.sandwich import Sandwich
 from mlnet.inference.wald import wald_radius, wald_statistic
 from mlnet.results import notes
 from mlnet.results.base import critical_value

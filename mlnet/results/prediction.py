@@ -147,7 +147,10 @@ def labelled(values: Array, index: pd.Index | None) -> Any:
 def simulate(fitted: FittedModel, rng: Any) -> Array:
     """A response drawn from the fit, with independent cells. NaN where the data have none."""
     rng, network = np.random.default_rng(rng), fitted.model.network
-    source, means = network.source, predict(fitted, _kept(fitted, Scenario(network.exog, network.offset)))
+    source, means = (
+        network.source,
+        predict(fitted, _kept(fitted, Scenario(network.exog, network.offset))),
+    )
     observed = gathered(source, Cells.observed, bool) & ~np.isnan(means)
     drawn = np.full(source.shape, np.nan)
     scales = np.broadcast_to(fitted.layer_scales, source.shape)

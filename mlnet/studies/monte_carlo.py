@@ -15,9 +15,9 @@ from mlnet.datasets.truth import Noise, Simulation, Truth
 from mlnet.engine.source import Cells
 from mlnet.engine.sweep import gathered
 from mlnet.errors import Refusal
-from mlnet.predictor.normalize import normalize, with_signs_of
 from mlnet.models import options
 from mlnet.models.multilayer import MultilayerLSM
+from mlnet.predictor.normalize import normalize, with_signs_of
 from mlnet.predictor.structure import Structure
 from mlnet.results.constraints import equal_matrices
 from mlnet.results.lsm import LSMResults

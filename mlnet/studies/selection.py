@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any, get_args
 import pandas as pd
 
 from mlnet.arguments import one_of, whole_number
+from mlnet.design.sample import Sample
 from mlnet.engine.sweep import serial_blas
 from mlnet.estimators.rank import MAX_RANK, Choice, Criterion, Field, choose_ranks
 from mlnet.estimators.scree import scree
-from mlnet.design.sample import Sample
 from mlnet.families import Likelihood
 from mlnet.models.fitting import build_design
-from mlnet.policy import Policy
 from mlnet.models.multilayer import MultilayerLSM
+from mlnet.policy import Policy
 from mlnet.results.lsm import LSMResults
 from mlnet.results.names import scree_table
 from mlnet.seeds import seed_from
@@ -131,6 +131,14 @@ def select_rank(
     with serial_blas():
         sample = build_design(model, n_jobs).sample
         choice = choose_ranks(
-            sample, model.likelihood, model.form, unknown, seed, policy or Policy(), most, criterion, complete=True
+            sample,
+            model.likelihood,
+            model.form,
+            unknown,
+            seed,
+            policy or Policy(),
+            most,
+            criterion,
+            complete=True,
         )
     return RankSelection(choice, criterion, sample, model.likelihood)

@@ -14,8 +14,6 @@ in the Jacobian. For independent cells with the family's variance only the first
 from collections.abc import Callable, Sequence
 from functools import partial
 
-import numpy as np
-
 from mlnet._typing import Array
 from mlnet.design.sample import Sample
 from mlnet.engine.sweep import Sides, run_together

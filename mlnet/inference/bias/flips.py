@@ -67,6 +67,8 @@ def second_order_score(
     probes = [point.regressors, Sides(step.left, step.right), point.regressors]
     (shifted, along_step, leftover), coef = margins(source, kernel, probes)
     score = Factors.from_margins(shifted, coef)
-    score = score._replace(left=score.left + along_step.rows, right=score.right + along_step.columns)
+    score = score._replace(
+        left=score.left + along_step.rows, right=score.right + along_step.columns
+    )
     curvature = predictor.curvature(error, Factors.from_margins(leftover, coef))
     return predictor.vjp(point.params, score) + curvature

@@ -88,8 +88,8 @@ class PairBlock:
     @property
     def n_used(self) -> int:
         """How many of its pairs have a score."""
-        used = [1.0 * scores.any(axis=(0, 1)) for _, scores in self.halves]
-        return np.count_nonzero(self._folded(used[0], used[-1].T))
+        used = [np.where(scores.any(axis=(0, 1)), 1.0, 0.0) for _, scores in self.halves]
+        return int(np.count_nonzero(self._folded(used[0], used[-1].T)))
 
     def errors(self, functions: CellFunctions) -> Array:
         """``(T, q, groups)``: the functions times the scores, by pair or by cell, in each layer."""
@@ -132,7 +132,7 @@ def flat_cells(values: Array) -> Array:
 
 
 def sum_by_cluster(errors: Array, clusters: Array, count: int, by_layer: bool) -> Array:
-    """From ``(T, q, rows, columns)`` to ``(T, q, count)``, or unless ``by_layer`` to ``(1, q, count)``."""
+    """From ``(T, q, rows, columns)`` to ``(T, q, count)`` if ``by_layer``, or ``(1, q, count)``."""
     n_layers, width, *tile = errors.shape
     n_sums = n_layers if by_layer else 1
     if not width:

@@ -77,7 +77,9 @@ class Sandwich:
             blocks = direct.blocks + _through_shared(loading, cross, squares.shared)
             return VarianceBlocks(blocks, direct.fourth, self.max_df)
 
-        self.coef = whole(VarianceBlocks(np.zeros(1), squares.coef_fourth[None]), loadings.coef[None], 0)
+        self.coef = whole(
+            VarianceBlocks(np.zeros(1), squares.coef_fourth[None]), loadings.coef[None], 0
+        )
         self.connection = whole(squares.direct, loadings.connection, squares.cross)
         self.sender, self.receiver = map(whole, squares.nodes, loadings.nodes, (0, 0))
         self.angle_bse = np.sqrt(np.vecdot(loadings.angles @ squares.shared, loadings.angles))

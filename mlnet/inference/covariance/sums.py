@@ -1,7 +1,7 @@
 """The sweeps over the cells that a sandwich is made of.
 
-A group of cells causes the error ``direct + loadings shared`` in a layer's entries. ``direct`` comes
-from its cells in that layer, and ``shared`` is its effect on the quantities of `Loadings`.
+A group of cells causes the error ``direct + loadings shared`` in a layer's entries. ``direct``
+comes from its cells in that layer, and ``shared`` is its effect on the quantities of `Loadings`.
 """
 
 from collections.abc import Iterator, Sequence
@@ -46,10 +46,16 @@ class Squares:
     """
 
     def __init__(self, influence: Influence, grouping: Grouping, loadings: Loadings) -> None:
-        source, (n_layers, n_entries, n_shared) = influence.surface.source, loadings.connection.shape
+        source, (n_layers, n_entries, n_shared) = (
+            influence.surface.source,
+            loadings.connection.shape,
+        )
         self.direct = VarianceBlocks.zeros(n_layers, n_entries)
         self.nodes = [VarianceBlocks.zeros(*side.shape[:2]) for side in loadings.nodes]
-        self.cross, self.shared = np.zeros(loadings.connection.shape), np.zeros((n_shared, n_shared))
+        self.cross, self.shared = (
+            np.zeros(loadings.connection.shape),
+            np.zeros((n_shared, n_shared)),
+        )
         self.coef_fourth, self.n_pairs = np.zeros(len(loadings.coef)), 0
         dtype = float if loadings.exact else source.dtype
         self.by_pair = np.zeros((n_shared, grouping.clustered * count_pairs(source)), dtype)
@@ -164,7 +170,10 @@ def cluster_errors(
             for number, way in enumerate(ways):
                 present, local = np.unique(half.tile.cut(way), return_inverse=True)
                 clusters = local.reshape(half.tile.cut(way).shape), len(present)
-                sums = sum_by_cluster(direct, *clusters, True), sum_by_cluster(shared, *clusters, False)
+                sums = (
+                    sum_by_cluster(direct, *clusters, True),
+                    sum_by_cluster(shared, *clusters, False),
+                )
                 parts.append((number, present, *sums))
         return parts
 

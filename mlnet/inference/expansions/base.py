@@ -73,7 +73,7 @@ class Expansion(ABC):
 
     @abstractmethod
     def position_variances(self, structure: Structure) -> Sides:
-        """The model's covariance of each position in what was `read`, ``(k, k, n)`` on each side."""
+        """The model's covariance of each position that was `read`, ``(k, k, n)`` on each side."""
 
     @abstractmethod
     def influence(self, reported: Structure) -> Influence:

@@ -88,7 +88,9 @@ class FusionExpansion(UnfoldingExpansion):
     def read(self, params: Sequence[Array]) -> Structure:
         fits = [
             standardized(Unfolded(*point.problem.predictor.split(own)), nodes, self.form.centred)
-            for point, own, nodes in zip(self.maximum.points, params, self.sample.nodes, strict=False)
+            for point, own, nodes in zip(
+                self.maximum.points, params, self.sample.nodes, strict=False
+            )
         ]
         return fuse([fits[0], fits[-1]], self.modes, self.form.rank)
 

@@ -113,7 +113,9 @@ class JointExpansion(Expansion):
     def _position_noise(self, reported: Structure) -> float:
         """The share of noise in the noisiest dimension of the positions."""
         sides = zip(self.position_variances(reported), self.sample.nodes, strict=True)
-        means = (np.einsum("aan->an", variance)[:, active].mean(axis=1) for variance, active in sides)
+        means = (
+            np.einsum("aan->an", variance)[:, active].mean(axis=1) for variance, active in sides
+        )
         return max(float(side.max(initial=0.0)) for side in means)
 
 

@@ -68,7 +68,14 @@ class PublishedExpansion(UnfoldingExpansion):
     def _diagnose(self) -> None:
         super()._diagnose()
         form, sample = self.form, self.sample
-        sides = zip([self.fits[0], self.fits[-1]], self.modes, sample.nodes, form.rank, self.degree_rank, strict=True)
+        sides = zip(
+            [self.fits[0], self.fits[-1]],
+            self.modes,
+            sample.nodes,
+            form.rank,
+            self.degree_rank,
+            strict=True,
+        )
         first, second = self._sides = [_choose_columns(*side, form.centred) for side in sides]
         self._weights = first.mode.regression(second.positions)[:, :-1]
         self._scores = first.axes @ first.mode.fit.scores[:, :-1]
@@ -170,12 +177,19 @@ def _bias(side: _Chosen, scale: float) -> Unfolded:
     return Unfolded(down.T @ (du + change @ u), up.T @ (dv - change.T @ v))
 
 
-def _pooled_variance(surface: FittedPredictor, fused: Structure, sample: Sample, centred: bool) -> float:
+def _pooled_variance(
+    surface: FittedPredictor, fused: Structure, sample: Sample, centred: bool
+) -> float:
     """Section 4.2: the sample variance of the two-way centred data less the fused interaction."""
     interaction = fused.interaction_only
     if centred:
         # Where no cell is missing, these effects are the data's row and column means.
-        means = refit_effects(surface.source, surface.likelihood, interaction.standardized(*sample.nodes), fused.effects)
+        means = refit_effects(
+            surface.source,
+            surface.likelihood,
+            interaction.standardized(*sample.nodes),
+            fused.effects,
+        )
         interaction = interaction._replace(
             sender_effects=means.sender_effects, receiver_effects=means.receiver_effects
         )
@@ -201,9 +215,7 @@ def _influence(first: _Chosen, second: _Chosen, weights: Array, leverage: Levera
     own, informations = [], [reciprocal(variance.reshape(len(variance), -1))]
     for side in (first, second):
         slopes = np.einsum("ac,cdn->adn", side.axes, side.blocks.loadings.inverse)
-        own.append(
-            Sides(slopes[None], side.mode.fit.scores[:, None, :-1]).astype(source.dtype)
-        )
+        own.append(Sides(slopes[None], side.mode.fit.scores[:, None, :-1]).astype(source.dtype))
         informations.append(reciprocal(np.einsum("adn,ad->na", slopes, side.axes)))
     return Influence(
         points[0].surface,

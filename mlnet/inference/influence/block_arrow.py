@@ -1,8 +1,8 @@
 """The exact inverse of the joint information, for problems small enough to factor.
 
 A layer's own parameters meet those of other layers only through the shared ones. The information is
-therefore block-arrow: block diagonal, with one dense border. Eliminating the layers leaves one dense
-Schur complement.
+therefore block-arrow: block diagonal, with one dense border. Eliminating the layers leaves one
+dense Schur complement.
 """
 
 from collections.abc import Callable
@@ -112,7 +112,9 @@ class BlockArrowInverse:
 
 def _redundant_directions(invariance: Invariances) -> Array:
     """``(n k, count)``: the changes of one side's positions that other parameters can undo."""
-    return np.kron(invariance.basis.T, np.eye(len(invariance.redundant)))[:, invariance.redundant.T.ravel()]
+    return np.kron(invariance.basis.T, np.eye(len(invariance.redundant)))[
+        :, invariance.redundant.T.ravel()
+    ]
 
 
 def _definite_inverse(matrix: Array) -> Array:

@@ -10,13 +10,17 @@ from mlnet.engine.sweep import sweep
 from mlnet.engine.tiles import whole_layers
 from mlnet.inference.influence.base import Directions
 from mlnet.inference.leverage import Leverage
-from mlnet.policy import Policy
 from mlnet.optimize.point import FittedPredictor
+from mlnet.policy import Policy
 from mlnet.predictor.blocks import apply, invert, reciprocal
 
 
 def blockwise_jackknife_scores(
-    surface: FittedPredictor, nodes: Sequence[Directions], leverage: Leverage, policy: Policy, share: float = 1.0
+    surface: FittedPredictor,
+    nodes: Sequence[Directions],
+    leverage: Leverage,
+    policy: Policy,
+    share: float = 1.0,
 ) -> Array:
     """``(T, n1, n2)``: the scores, corrected for the sender's block and for the receiver's.
 
@@ -27,7 +31,9 @@ def blockwise_jackknife_scores(
     scores, weights = np.empty((2, *source.shape), source.dtype)
     for tile, (score, weight) in sweep(source, surface.residuals):
         scores[tile], weights[tile] = score, weight
-    sender, receiver = (_Block(source, weights, nodes[side], side, policy.hat_damping) for side in (0, 1))
+    sender, receiver = (
+        _Block(source, weights, nodes[side], side, policy.hat_damping) for side in (0, 1)
+    )
     # The mean of the two orders, so that reversing every edge changes nothing.
     both = sender.left_out(receiver.left_out(scores.copy()))
     both += receiver.left_out(sender.left_out(scores.copy()))
@@ -49,9 +55,13 @@ def blockwise_jackknife_scores(
 class _Block:
     """One side's information about each node, without each of its cells' pairs in turn."""
 
-    def __init__(self, source: Source, weights: Array, regressors: Directions, side: int, damping: float) -> None:
+    def __init__(
+        self, source: Source, weights: Array, regressors: Directions, side: int, damping: float
+    ) -> None:
         self._source, self._weights, self._regressors = source, weights, regressors
-        self._tiles = whole_layers(source.shape, 3 * max(thin.shape[1] for thin in regressors.low_rank))
+        self._tiles = whole_layers(
+            source.shape, 3 * max(thin.shape[1] for thin in regressors.low_rank)
+        )
 
         def information(cells: Cells) -> Array:
             values = regressors.on(cells)

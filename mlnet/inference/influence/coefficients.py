@@ -60,7 +60,9 @@ def _as_directions(point: Point, directions: Sequence[Array]) -> Directions:
     )
 
 
-def _responses(point: Point, predictor: Tucker, directions: Sequence[Array], rotations: Sequence[Array]) -> Blocks:
+def _responses(
+    point: Point, predictor: Tucker, directions: Sequence[Array], rotations: Sequence[Array]
+) -> Blocks:
     """How the matrices and positions move with the coefficients."""
     at, count = predictor.structure(point.params), len(directions)
     steps = [predictor.structure(direction) for direction in directions]

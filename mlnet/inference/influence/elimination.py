@@ -43,7 +43,9 @@ def eliminate(
     shared -= np.tensordot(between, slopes, axes=((0, 1), (0, 1)))
 
     matrices = jacobian.matrices[cells.tile.layers]
-    penalised_score = observed * (score - ridge * (jacobian.sender.T @ matrices @ jacobian.receiver))
+    penalised_score = observed * (
+        score - ridge * (jacobian.sender.T @ matrices @ jacobian.receiver)
+    )
     curvature, direct = _curvature(jacobian, matrices, penalised_score)
     count = jacobian.n_entries
     moved = slopes[:, :count] - own_inverse[:, :count, :count] @ curvature / 2

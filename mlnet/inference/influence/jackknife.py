@@ -48,7 +48,9 @@ def jackknife_scores(
     )
     leverage += _coef_leverage(factored)
     pairs = np.argwhere(
-        leverage > policy.negligible_leverage if bipartite else np.triu(leverage + leverage.T > policy.negligible_leverage)
+        leverage > policy.negligible_leverage
+        if bipartite
+        else np.triu(leverage + leverage.T > policy.negligible_leverage)
     )
     n_layers, size, directions = len(root), len(factored.shared_inverse), 2 - bipartite
     batch = max(1, BATCH_VALUES // (2 * n_layers * max(size, 1)))
@@ -58,7 +60,9 @@ def jackknife_scores(
         by_pair = partial(_by_pair, senders, receivers)
         weights = by_pair(root)
         weights[ends[:, 0] == ends[:, 1], n_layers:] = 0
-        slopes = partialled.at_pairs(senders, receivers, factored.source).reshape(*weights.shape, size)
+        slopes = partialled.at_pairs(senders, receivers, factored.source).reshape(
+            *weights.shape, size
+        )
         slopes *= weights[..., None]
         change = _solve_pairs(
             slopes,

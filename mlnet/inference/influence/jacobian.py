@@ -138,7 +138,9 @@ class PartialledJacobian(NamedTuple):
 
         sender, receiver, coef = jacobian.split_shared(result)
         (i, j), (of_sender, of_receiver) = np.indices(scores.shape[1:]), jacobian.positions
-        sender[:, rows.start + i, i, j] += np.einsum("tij,taj->aij", scores, of_sender[..., columns])
+        sender[:, rows.start + i, i, j] += np.einsum(
+            "tij,taj->aij", scores, of_sender[..., columns]
+        )
         receiver[:, columns.start + j, i, j] += np.einsum(
             "tij,tai->aij", scores, of_receiver[..., rows]
         )

@@ -70,7 +70,7 @@ def joint_influence(
     factored: BlockArrowInverse | None,
     policy: Policy,
 ) -> Influence:
-    """The influence on the ``reported`` estimates; exact too, if the information is ``factored``."""
+    """The influence on the ``reported`` estimates. It is exact with ``factored`` information."""
     point, jacobian, predictor = fit.point, fit.jacobian, fit.point.problem.predictor
     assert isinstance(predictor, Tucker)
     own = predictor.interaction(point.params).positions
@@ -141,7 +141,9 @@ def _layer_part(fit: JointFit, inverse: Array, axes: Array) -> tuple[_Part, Arra
     moment = problem.units**2 * (entries.T @ entries) / len(entries)
     share = problem.ridges * np.prod(_node_counts(fit)) * inverse * entries.any(axis=0)
     derivative, shrinkage = _unshrunk(share, moment, axes, fit.corrected * (1 - fit.saturation))
-    part = _Part(fit.derivative * derivative, shrinkage, axes @ inverse, _information(inverse, axes))
+    part = _Part(
+        fit.derivative * derivative, shrinkage, axes @ inverse, _information(inverse, axes)
+    )
     return part, fit.dispersion * (inverse - share @ inverse)
 
 
@@ -159,7 +161,11 @@ def _node_part(fit: JointFit, side: int, axes: Array, noise: Array) -> _Part:
 
 def _exact_part(factored: BlockArrowInverse, derivative: Blocks) -> SharedInfluence:
     """The partitioned inverse of the Hessian, applied to the partialled scores."""
-    jacobian, slopes, inverse = factored.jacobian, factored.observed_slopes, factored.observed_inverse
+    jacobian, slopes, inverse = (
+        factored.jacobian,
+        factored.observed_slopes,
+        factored.observed_inverse,
+    )
     sender, receiver, coef = jacobian.split_shared(inverse)
     response = Blocks(
         -derivative.connection @ slopes[:, : jacobian.n_entries] @ inverse,

@@ -16,10 +16,12 @@ from mlnet.predictor.factors import with_effects
 from mlnet.predictor.mode3 import Mode3Blocks
 
 
-def layer_inverse(point: Point, jacobian: Jacobian, factored: BlockArrowInverse | None) -> list[Array]:
+def layer_inverse(
+    point: Point, jacobian: Jacobian, factored: BlockArrowInverse | None
+) -> list[Array]:
     """The rows of each layer's inverse information that belong to its matrix.
 
-    They come in three parts: the columns of the entries, of the sender effects and of the receivers'.
+    They come in three parts: for the entries, the sender effects and the receiver effects.
     """
     if factored is not None:
         return jacobian.split_own(factored.own_inverse[:, : jacobian.n_entries], axis=2)
@@ -39,9 +41,9 @@ def layer_directions(
     dtype = point.problem.source.dtype
     matrices = np.zeros((*entries.shape[:2], jacobian.matrices[0].size), dtype)
     matrices[..., jacobian.free_entries] = entries
-    left = matrices.reshape(*entries.shape[:2], *jacobian.matrices.shape[1:]).mT @ jacobian.sender.astype(
-        dtype
-    )
+    left = matrices.reshape(
+        *entries.shape[:2], *jacobian.matrices.shape[1:]
+    ).mT @ jacobian.sender.astype(dtype)
     low_rank = Sides(left, jacobian.receiver[None, None])
     if jacobian.free_effects:
         low_rank = with_effects(*low_rank, rows, columns)

@@ -10,8 +10,7 @@ from mlnet._typing import Array
 from mlnet.arguments import checked_alpha
 from mlnet.data.labels import near_matches
 from mlnet.inference.breaks.jumps import jump_pvalues
-from mlnet.inference.covariance.blocks import Contrasts
-from mlnet.inference.covariance.blocks import VarianceBlocks
+from mlnet.inference.covariance.blocks import Contrasts, VarianceBlocks
 from mlnet.inference.wald import wald_pvalue
 from mlnet.predictor.blocks import invert_stack, reciprocal
 from mlnet.report.summary import Summary, Table
@@ -167,9 +166,9 @@ def pairwise_tests(view: LayerView, alpha: float, correction: str | None) -> pd.
     a, b = np.triu_indices(count, 1)
     blocks = matrix[a, :, a] + matrix[b, :, b] - matrix[a, :, b] - matrix[b, :, a]
     # A pair gets the degrees of freedom of its worse layer, each against the one before it.
-    df = covariance.of_combinations(each - each[np.r_[1, : count - 1]], view.entries, rotation_error=False)[
-        1
-    ]
+    df = covariance.of_combinations(
+        each - each[np.r_[1, : count - 1]], view.entries, rotation_error=False
+    )[1]
     values = view.values[order[b]] - view.values[order[a]]
     differences = Differences(values, VarianceBlocks(blocks, 0 * values), np.minimum(df[a], df[b]))
     statistics, pvalues = differences.joint()
