@@ -8,8 +8,11 @@ import pandas as pd
 from scipy import sparse
 
 from mlnet._typing import Array
+from mlnet.data.axes import is_xarray, oriented, response_axes
 from mlnet.data.labels import checked_labels, in_natural_order, near_matches, side_labels
 from mlnet.data.limits import check_dense_size
+
+_BIPARTITE = "; if senders and receivers are different nodes pass bipartite=True"
 
 
 class Layer(NamedTuple):
@@ -28,15 +31,15 @@ class Aligned(NamedTuple):
         A three-dimensional array, or a list of arrays and CSR arrays.
     present
         For rows and columns, ``(T, n)``: which nodes each layer has. ``None`` if all have all.
-    rearranged
-        Whether the order of the nodes is neither the user's nor that of every layer.
+    nodes_sorted
+        Whether the nodes were sorted, as the layers list them differently and no order was given.
     """
 
     matrices: Any
     nodes: tuple[pd.Index, pd.Index]
     layers: pd.Index
     present: tuple[Array, Array] | None = None
-    rearranged: bool = False
+    nodes_sorted: bool = False
 
 
 def is_one_layer(data: Any) -> bool:
@@ -48,8 +51,9 @@ def is_one_layer(data: Any) -> bool:
 
 def align(data: Any, nodes: Any, layers: Any, bipartite: bool, name: str) -> Aligned:
     """Align a three-dimensional array or an xarray, or a list or a dict of layers."""
-    given = side_labels(nodes, bipartite)
-    if hasattr(data, "dims") and hasattr(data, "indexes") and data.ndim == 3:
+    given, axes = side_labels(nodes, bipartite), response_axes(data)
+    if is_xarray(data) and data.ndim == 3:
+        data = oriented(data, axes, name)
         data, given, layers = _from_xarray(data, given, layers, bipartite)
     if isinstance(data, Mapping):
         layers = checked_labels(list(data) if layers is None else layers, None, "layers")
@@ -64,7 +68,12 @@ def align(data: Any, nodes: Any, layers: Any, bipartite: bool, name: str) -> Ali
         raise ValueError(f"{name} has no layer")
     layers = checked_labels(layers, len(data), "layers", name)
     parts = [
-        as_layer(part, given, bipartite, f"layer {label} of {name}" if len(data) > 1 else name)
+        as_layer(
+            oriented(part, axes, name),
+            given,
+            bipartite,
+            f"layer {label} of {name}" if len(data) > 1 else name,
+        )
         for part, label in zip(data, layers, strict=True)
     ]
     if all(part.labels is None for part in parts):
@@ -108,7 +117,9 @@ def _by_label(
         places = [side.get_indexer(own) for side, own in zip(nodes, labels, strict=True)]
         for marks, own, found in zip(present, labels, places, strict=True):
             if (found < 0).any():
-                raise ValueError(f"nodes lacks {own[found.argmin()]!r}, which is in {name}")
+                raise ValueError(
+                    f"nodes lacks {own.tolist()[found.argmin()]!r}, which is in {name}"
+                )
             marks[number, found] = True
         matrices.append(_placed(part.values, places, (len(senders), len(receivers))))
     return Aligned(
@@ -140,7 +151,7 @@ def as_layer(data: Any, given: tuple[Any, Any], bipartite: bool, name: str) -> L
     """A matrix of any kind, checked."""
     if hasattr(data, "adj"):
         return _from_networkx(data, given, bipartite, name)
-    if hasattr(data, "dims") and hasattr(data, "to_pandas"):
+    if is_xarray(data):
         data = data.to_pandas()
     if isinstance(data, pd.DataFrame):
         return _from_frame(data, bipartite, name)
@@ -150,11 +161,14 @@ def as_layer(data: Any, given: tuple[Any, Any], bipartite: bool, name: str) -> L
         raise ValueError(f"{name} is not a matrix: its rows differ in length") from error
     require_numbers(values, name)
     if values.ndim != 2 or not (bipartite or values.shape[0] == values.shape[1]):
-        raise ValueError(f"{name} must be a square matrix; its shape is {values.shape}")
+        hint = _BIPARTITE * (values.ndim == 2 and name.endswith("endog"))
+        raise ValueError(f"{name} must be a square matrix; its shape is {values.shape}{hint}")
     if sparse.issparse(values):
-        # Repeated entries add up, which a narrow dtype could not hold.
-        plain = getattr(values, "has_canonical_format", True)
-        values = sparse.csr_array(values if plain else values.astype(float))
+        if not getattr(values, "has_canonical_format", True):
+            # Repeated entries add up. A narrow dtype could not hold their sum.
+            values = type(values)(values, dtype=float, copy=True)
+            values.sum_duplicates()
+        values = sparse.csr_array(values)
     return Layer(values, None)
 
 
@@ -165,6 +179,8 @@ def _from_frame(frame: pd.DataFrame, bipartite: bool, name: str) -> Layer:
             f"{name} has no label that is both in its index ({rows[:1].tolist()}, ...) and among "
             f"its columns ({columns[:1].tolist()}, ...); a matrix needs the same nodes on both, "
             "and a list of edges goes to from_formula or from_edges"
+            + _BIPARTITE
+            * name.endswith("endog")
         )
     for column, dtype in frame.dtypes.items():
         if not pd.api.types.is_numeric_dtype(dtype) or dtype.kind == "c":
@@ -195,7 +211,7 @@ def _from_networkx(graph: Any, given: tuple[Any, Any], bipartite: bool, name: st
 def _from_xarray(
     data: Any, given: tuple[Any, Any], layers: Any, bipartite: bool
 ) -> tuple[Any, ...]:
-    """Its own array wherever its coordinates need no aligning, so that a lazy one stays lazy."""
+    """The data, nodes and layers of an xarray. A lazy one stays lazy unless it must be aligned."""
     own, rows, columns = (data.indexes.get(dimension) for dimension in data.dims)
     if rows is None or columns is None:
         return data.data, given, own if layers is None else layers
@@ -234,9 +250,7 @@ def _check_stack(data: Any, bipartite: bool, name: str) -> None:
         raise ValueError(f"{name} must have the shape (T, n, n); got {shape}{hint}")
     if shape[1] != shape[2] and not bipartite:
         hint = f"; for layers last pass np.moveaxis({name}, -1, 0)" * (shape[0] == shape[1])
-        hint += "; if senders and receivers are different nodes pass bipartite=True" * (
-            name == "endog"
-        )
+        hint += _BIPARTITE * (name == "endog")
         raise ValueError(f"{name} must have the shape (T, n, n), layers first; got {shape}{hint}")
 
 

@@ -70,7 +70,7 @@ def _from_cells(labels: Any, network: Network) -> Array:
         codes = pd.DataFrame(codes, labels.index, labels.columns)
     elif hasattr(labels, "dims"):
         codes = labels.copy(data=codes)
-    codes = regressor_cells(codes, network.nodes, network.layers, "groups")
+    codes = regressor_cells(codes, network.nodes, network.layers, "groups", network.axes)
     if np.isnan(codes).any():
         raise ValueError("groups has a missing label")
     if network.source.symmetric and np.any(codes != codes.mT):

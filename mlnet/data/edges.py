@@ -15,11 +15,6 @@ from mlnet.data.columns import as_frame, column
 from mlnet.data.labels import checked_labels, in_natural_order, side_labels
 from mlnet.data.times import sorted_layers
 
-ONE_SIDED = (
-    "no pair appears in both directions: pass directed=False if the table lists each undirected "
-    "pair once, or directed=True"
-)
-
 
 class RowCodes:
     """Each row's ``sender``, ``receiver`` and ``layer``, as numbers among the labels."""
@@ -58,9 +53,20 @@ class RowCodes:
 
     def flat(self) -> Array:
         """Each row's position in the flattened ``(T, n1, n2)`` array."""
-        return (self.layer.astype(np.int64) * self.shape[1] + self.sender) * self.shape[
-            2
-        ] + self.receiver
+        _, n_senders, n_receivers = self.shape
+        return (self.layer.astype(np.int64) * n_senders + self.sender) * n_receivers + self.receiver
+
+    def one_sided(self, bipartite_allowed: bool) -> ValueError:
+        """The error for a table in which no layer has a pair in both directions."""
+        if bipartite_allowed and not np.isin(np.unique(self.sender), self.receiver).any():
+            return ValueError(
+                "no node is both a sender and a receiver: pass bipartite=True if they are two sets "
+                "of nodes, and otherwise give each node the same label in both columns"
+            )
+        return ValueError(
+            "no layer has a pair in both directions: pass directed=False if the table lists each "
+            "undirected pair once, or directed=True"
+        )
 
     def name(self, row: Any) -> str:
         sender, receiver = self.nodes[0][self.sender[row]], self.nodes[1][self.receiver[row]]
@@ -94,20 +100,29 @@ def edge_layers(
         if not types.is_numeric_dtype(given := column(data, weight, "weight")):
             raise TypeError(f"the weight column {weight!r} must be numeric; it is {given.dtype}")
         values = given.to_numpy(dtype=float, na_value=np.nan)
-    size = rows.shape[1]
-    tall = sparse.csr_array(
-        (values, (rows.layer.astype(np.int64) * size + rows.sender, rows.receiver)),
-        (rows.shape[0] * size, size),
-    )
-    if one_of(duplicates, ("raise", "sum"), "duplicates") == "raise" and tall.nnz < len(values):
+    summed = one_of(duplicates, ("raise", "sum"), "duplicates") == "sum"
+    n_layers, size, _ = rows.shape
+    start = rows.layer.astype(np.int64) * size
+
+    def stacked(values: Array, senders: Array, receivers: Array) -> Any:
+        """The layers one above the other, with repeated rows added up."""
+        return sparse.csr_array((values, (start + senders, receivers)), (n_layers * size, size))
+
+    forward = stacked(values, rows.sender, rows.receiver)
+    if not summed and forward.nnz < len(values):
         raise rows.repeated()
-    matrices = [tall[start : start + size] for start in range(0, tall.shape[0], size)]
-    if directed is None:
-        ever = sparse.csr_array((np.ones(len(values)), (rows.sender, rows.receiver)), (size, size))
-        if not sparse.triu(ever * ever.T, 1).nnz:
-            raise ValueError(ONE_SIDED)
-    elif not directed:
-        matrices = [a + a.T - a.T * (a != 0) for a in matrices]
+    if not directed:
+        between = (rows.sender != rows.receiver).astype(float)
+        listed = stacked(between, rows.sender, rows.receiver)
+        if directed is None and not (listed * stacked(between, rows.receiver, rows.sender)).sum():
+            raise rows.one_sided(bipartite_allowed=False)
+    if directed is not None and not directed:
+        reverse = stacked(np.where(between, values, 0), rows.receiver, rows.sender)
+        if not summed:
+            # A pair that is listed in both directions keeps both values, which must then agree.
+            reverse = reverse - reverse * (listed > 0)
+        forward = forward + reverse
+    matrices = [forward[first : first + size] for first in range(0, n_layers * size, size)]
     return matrices, rows.nodes[0], rows.layers
 
 
@@ -127,12 +142,23 @@ def _codes(
                 "spelt NA, read the file with mlnet.read_edges"
             )
     seen = [uniques for _, uniques in factorized.values()]
+    numeric = {types.is_numeric_dtype(pd.Index(list(uniques))) for uniques in seen}
+    if len(numeric) > 1 and set(seen[0]).isdisjoint(seen[1]):
+        kinds = (f"{own.name!r} holds {own.dtype}" for own in columns.values())
+        raise ValueError(
+            f"the nodes are numbers in one column and not in the other ({', '.join(kinds)}); give "
+            "both one type, or pass bipartite=True if they are two sets of nodes"
+        )
     if given is None:
         given = sort(seen[0].append(seen[1:]).unique())
     labels = checked_labels(given, None, argument)
     positions = [labels.get_indexer(uniques) for uniques in seen]
     for uniques, found in zip(seen, positions, strict=True):
         if (found < 0).any():
-            raise ValueError(f"{argument} lacks {uniques[found.argmin()]!r}, which is in the table")
+            lacking = uniques.tolist()[found.argmin()]
+            raise ValueError(
+                f"{argument} lacks {lacking!r}, which is in the table; it must list every label, "
+                f"and has such as {labels[:2].tolist()}. To leave some out, drop their rows"
+            )
     pairs = zip(positions, factorized.values(), strict=True)
     return labels, [found[codes] for found, (codes, _) in pairs]

@@ -122,7 +122,7 @@ def model_arguments(
         arguments[name] = (
             placement.regressor(values, "the offset")
             if name == "offset"
-            else placement.total(values)
+            else placement.total(values, duplicates)
         )
     return (
         arguments,

@@ -10,6 +10,7 @@ from scipy import sparse
 from mlnet._typing import Array
 from mlnet.data.align import Aligned, align, is_one_layer
 from mlnet.data.limits import check_dense_size
+from mlnet.data.symmetry import rounding_tolerance
 
 #: A float64 array or a CSR array.
 Matrix = Any
@@ -54,15 +55,19 @@ def build_graphs(
 
     matrices, binary, symmetric = [], True, not directed
     for layer in range(n_layers):
-        matrix = _as_float(aligned.matrices[layer], self_loops)
+        given = aligned.matrices[layer]
+        matrix = _as_float(given, self_loops)
         if (edges := _as_binary(matrix)) is None:
             matrix, absent = _without_absent(matrix)
             _require_finite(matrix, aligned, layer, name)
             complete &= ~absent
             edges = _as_binary(matrix) if absent.any() else None
-        if symmetric and not _is_symmetric(matrix if edges is None else edges):
+        if (
+            symmetric
+            and (odd := _asymmetric(matrix if edges is None else edges, given.dtype)).sum()
+        ):
             if directed is not None:
-                cell = _cell_name(matrix != matrix.T, aligned, layer)
+                cell = _cell_name(odd, aligned, layer)
                 raise ValueError(
                     f"directed=False, but the edge {cell} differs from its reverse; make {name} "
                     "symmetric, or pass directed=True"
@@ -125,11 +130,13 @@ def _marked(matrix: Matrix, condition: Callable[[Array], Array]) -> Matrix:
     return sparse.csr_array((condition(matrix.data), matrix.indices, matrix.indptr), matrix.shape)
 
 
-def _is_symmetric(matrix: Matrix) -> bool:
-    """Up to rounding: as a directed graph, each edge of a correlation matrix would count twice."""
-    if matrix.dtype == bool:
-        return bool(np.array_equal(matrix, matrix.T))
-    return bool(abs(matrix - matrix.T).max() <= 1e-12 * max(matrix.max(), -matrix.min()))
+def _asymmetric(matrix: Matrix, dtype: np.dtype) -> Matrix:
+    """Marks the edges that differ from their reverse by more than rounding in ``dtype``."""
+    if not (differs := matrix != matrix.T).sum() or matrix.dtype == bool:
+        return differs
+    edges = matrix.data if sparse.issparse(matrix) else matrix[matrix != 0]
+    tolerance = rounding_tolerance(edges.min(), edges.max(), dtype)
+    return abs(matrix - matrix.T) > float(tolerance)
 
 
 def _require_finite(matrix: Matrix, aligned: Aligned, layer: int, name: str) -> None:

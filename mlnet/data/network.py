@@ -10,8 +10,10 @@ import pandas as pd
 
 from mlnet._typing import Array
 from mlnet.data.align import align
+from mlnet.data.axes import UNNAMED, AxisNames, response_axes
 from mlnet.data.labels import near_matches
 from mlnet.data.response import regressor_cells, response_cells
+from mlnet.data.symmetry import rounding_tolerance
 from mlnet.data.times import layer_sequence
 from mlnet.engine.source import Cells, Source
 from mlnet.engine.sweep import available_cores, sweep
@@ -33,6 +35,8 @@ class Network:
         The positions of the layers in their natural order; ``None`` if they are unordered.
     n_observed, n_missing
         An undirected pair counts once.
+    axes
+        The response's names for its axes, by which labelled values are aligned with it.
     """
 
     source: Source
@@ -44,6 +48,7 @@ class Network:
     offset: Array | None
     n_observed: int
     n_missing: int
+    axes: AxisNames = UNNAMED
 
 
 def layer_likelihood(family: Any, layers: pd.Index, has_trials: bool) -> Likelihood:
@@ -84,10 +89,12 @@ def build_network(
         raise ValueError("a bipartite network has no reverse edges; leave directed at its default")
     aligned = align(endog, nodes, layers, bipartite, "endog")
     (y, mask), (senders, receivers) = response_cells(aligned, bipartite), aligned.nodes
-    layer_labels = aligned.layers
+    layer_labels, axes = aligned.layers, response_axes(endog)
 
     def on_cells(values: Any, name: str) -> Array:
-        return regressor_cells(values, aligned.nodes, layer_labels, name, aligned.rearranged)
+        return regressor_cells(
+            values, aligned.nodes, layer_labels, name, axes, aligned.nodes_sorted
+        )
 
     likelihood = layer_likelihood(family, layer_labels, trials is not None)
     source = Source(
@@ -105,7 +112,7 @@ def build_network(
     if trials is not None:
         trials = _checked_trials(on_cells(trials, "trials"), y, likelihood, checks)
         if (trials == 0).any():
-            # A cell without a trial says nothing.
+            # A cell with no trials is missing.
             source = replace(
                 source, mask=np.broadcast_to((trials == 0) | (mask is not None and mask), y.shape)
             )
@@ -137,9 +144,9 @@ def build_network(
         raise ValueError("endog has no observed cell")
     source = replace(
         source,
-        covariates=tuple(checks.blanked(x) for x in given.values()),
-        offset=None if offset is None else checks.blanked(offset),
-        trials=None if trials is None else np.maximum(checks.blanked(trials), 1),
+        covariates=tuple(checks.zero_where_unused(x) for x in given.values()),
+        offset=None if offset is None else checks.zero_where_unused(offset),
+        trials=None if trials is None else np.maximum(checks.zero_where_unused(trials), 1),
         symmetric=symmetric,
         pair_effects=pair_effects,
         n_jobs=1,
@@ -156,6 +163,7 @@ def build_network(
         offset,
         n_observed,
         n_missing,
+        axes,
     )
 
 
@@ -209,17 +217,28 @@ class _Checks:
             )
 
     def is_symmetric(self, regressors: Mapping[str, Array], required: bool) -> bool:
+        """Whether the response is symmetric up to rounding. If it is, the regressors must be."""
         source = self._source
 
         def differences(values: Array, cells: Cells) -> Array:
             tile, observed = cells.tile, cells.observed()
-            differs = observed & (tile.cut(values) != tile.mirror.cut(values).swapaxes(1, 2))
+            forward, reverse = tile.cut(values), tile.mirror.cut(values).swapaxes(1, 2)
+            differs = observed & (forward != reverse)
+            if forward.dtype.kind == "f" and differs.any():
+                used = np.where(observed, forward, np.nan)
+                least, most = (
+                    f.reduce(used, axis=(1, 2), keepdims=True) for f in (np.fmin, np.fmax)
+                )
+                with np.errstate(invalid="ignore"):
+                    differs &= ~(
+                        np.abs(forward - reverse) <= rounding_tolerance(least, most, used.dtype)
+                    )
             differs |= observed != Cells(cells.source, tile.mirror).observed().swapaxes(1, 2)
             return np.argwhere(differs)[:1] + tile.corner if differs.any() else np.zeros(0)
 
         tiles = by_layer(source.shape)
         for name, values in {"the response": source.y, **regressors}.items():
-            # The first tile shows most directed networks for what they are.
+            # Most directed networks are found out in the first tile, so it goes alone.
             for some in filter(None, (tiles[:1], tiles[1:])):
                 for cell in (
                     c for _, c in sweep(source, partial(differences, values), some) if c.size
@@ -243,8 +262,8 @@ class _Checks:
         observed = sum(int(total) for _, total in sweep(source, lambda c: c.weights().sum()))
         return observed // source.cells_per_observation, possible
 
-    def blanked(self, values: Array) -> Array:
-        """A copy that is zero wherever it meets no observed cell."""
+    def zero_where_unused(self, values: Array) -> Array:
+        """A copy with zero in the entries that apply to no observed cell, which may be NaN."""
         used = np.zeros(values.shape, dtype=bool)
         axes = tuple(axis for axis, size in enumerate(values.shape) if size == 1)
         for tile, met in sweep(self._source, lambda c: c.observed().any(axis=axes, keepdims=True)):

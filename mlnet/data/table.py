@@ -6,9 +6,12 @@ import numpy as np
 import pandas as pd
 
 from mlnet._typing import Array
-from mlnet.data.edges import ONE_SIDED, RowCodes
+from mlnet.data.edges import RowCodes
 from mlnet.data.limits import check_dense_size
 from mlnet.families import Likelihood
+
+#: A table with more unlisted cells than this for each listed zero may have left its zeros out.
+MAX_ABSENT_PER_ZERO = 5
 
 
 class Placement:
@@ -44,16 +47,15 @@ class Placement:
         self.cells = rows.flat()
         self._listed = np.zeros(self.shape, dtype=bool)
         self._listed.ravel()[self.cells] = True
-        self._counted = (self_loops or bipartite) | (rows.sender != rows.receiver)
+        self._in_model = (self_loops or bipartite) | (rows.sender != rows.receiver)
         self._repeats = np.count_nonzero(self._listed) < len(self.cells)
         self._mirrored = directed is not None and not (directed or bipartite)
         if directed is None and not bipartite and self._is_one_sided():
-            raise ValueError(ONE_SIDED)
+            raise rows.one_sided(bipartite_allowed=True)
         self._absent = ~(self._listed | (self._mirrored and self._listed.swapaxes(1, 2)))
         if not (self_loops or bipartite):
             self._absent[:, np.arange(self.shape[1]), np.arange(self.shape[1])] = False
-        counted = np.triu(self._absent) if self._mirrored else self._absent
-        self.n_absent = int(np.count_nonzero(counted))
+        self.n_absent = self._count(self._absent)
 
     def meaning_of_absent(
         self, absent: str | None, response: Array, likelihood: Likelihood, has_regressors: bool
@@ -73,12 +75,22 @@ class Placement:
             member.limits[0] == 0 and bool(member.support.holds(np.zeros(1)))
             for member, _ in likelihood.members
         }
-        if zero_is_usual == {False} or np.any((response == 0) & self._counted):
+        if zero_is_usual == {False}:
             return "missing"
+        if n_zeros := int(np.count_nonzero((response == 0) & self._in_model)):
+            if self._count_gaps() <= MAX_ABSENT_PER_ZERO * n_zeros:
+                return "missing"
+            zeros = "add rows for the zeros" if has_regressors else "pass absent='zero'"
+            raise ValueError(
+                f"{self.n_absent:,} cells have no row and the table lists only {n_zeros:,} "
+                f"zero{'s' * (n_zeros > 1)}, so they may be zeros or missing; {zeros}, or pass "
+                "absent='missing'"
+            )
         if len(zero_is_usual) > 1:
             raise ValueError(
                 f"{self.n_absent:,} cells have no row, which means zero in some of the layers' "
-                "families and missing in others; add rows for the zeros, or pass absent"
+                "families and missing in others; add rows for the zeros, or pass absent='zero' or "
+                "absent='missing'"
             )
         if has_regressors:
             raise ValueError(
@@ -89,9 +101,8 @@ class Placement:
 
     def response(self, values: Array, absent: str, duplicates: str) -> Array:
         """The response as an array, in its own dtype where nothing has to be added up."""
-        if self._repeats and duplicates == "sum":
-            flat = np.bincount(self.cells, weights=values, minlength=self._listed.size)
-            dense = self._mirror(flat.reshape(self.shape))
+        if duplicates == "sum" and (self._repeats or self._mirrored):
+            dense = self._summed(values)
         else:
             if self._repeats:
                 raise self._rows.repeated()
@@ -113,10 +124,27 @@ class Placement:
                 )
         return dense
 
-    def total(self, values: Array) -> Array:
+    def total(self, values: Array, duplicates: str) -> Array:
         """Exposures or trials as an array. Rows that are added up add these too."""
-        flat = np.bincount(self.cells, weights=values, minlength=self._listed.size)
-        return self._mirror(np.where(self._listed, flat.reshape(self.shape), np.nan))
+        if duplicates != "sum":
+            return self._scatter(values, np.nan)
+        return np.where(self._mirror(self._listed), self._summed(values), np.nan)
+
+    def _summed(self, values: Array) -> Array:
+        """The sum of each cell's rows. In an undirected table, a-b and b-a are one cell."""
+        dense = np.bincount(self.cells, values, self._listed.size).reshape(self.shape)
+        if not self._mirrored:
+            return dense
+        return np.where(np.eye(self.shape[1], dtype=bool), dense, dense + dense.swapaxes(1, 2))
+
+    def _count(self, cells: Array) -> int:
+        return int(np.count_nonzero(np.triu(cells) if self._mirrored else cells))
+
+    def _count_gaps(self) -> int:
+        """The cells without a row, apart from those of nodes that are not in the layer at all."""
+        listed = self._mirror(self._listed)
+        senders, receivers = (listed.any(axis=axis, keepdims=True) for axis in (2, 1))
+        return self._count(self._absent & senders & receivers)
 
     def _scatter(self, values: Array, fill: float) -> Array:
         dense = np.full(self.shape, fill, dtype=values.dtype)
@@ -127,5 +155,5 @@ class Placement:
         return np.where(self._listed, dense, dense.swapaxes(1, 2)) if self._mirrored else dense
 
     def _is_one_sided(self) -> bool:
-        ever = self._listed.any(axis=0) & ~np.eye(self.shape[1], dtype=bool)
-        return bool(ever.any() and not (ever & ever.T).any())
+        pairs = self._listed & ~np.eye(self.shape[1], dtype=bool)
+        return bool(pairs.any() and not (pairs & pairs.swapaxes(1, 2)).any())

@@ -1,6 +1,7 @@
 """Edge distributions: statsmodels' families, and their derivatives in the linear predictor."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -76,6 +77,10 @@ def _plain(family: Any, trials: bool) -> Likelihood:
             "family must be an instance of a statsmodels family, such as sm.families.Poisson(), "
             f"or a list with one for each layer; got {family!r}"
         )
+    # A GLM stores its trials in the family that it is given, before or after this model has it.
+    family = deepcopy(family)
+    if isinstance(family, Binomial):
+        family.n = 1
     chosen = _FAST.get((type(family), type(family.link)), Generic)
     if chosen is TweedieLog and family.var_power in (1, 2):
         chosen = PoissonLog if family.var_power == 1 else GammaLog

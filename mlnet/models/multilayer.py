@@ -67,7 +67,7 @@ class MultilayerLSM:
     pair_effects : bool
         One effect for each ordered pair. The matrices are then reported less their mean.
     directed : bool, optional
-        By default a network is undirected if every layer is exactly symmetric.
+        By default a network is undirected if every layer is symmetric, up to rounding.
     bipartite : bool
         Senders and receivers are different nodes, and ``endog`` is ``(T, n1, n2)``.
     self_loops : bool
@@ -243,9 +243,11 @@ class MultilayerLSM:
             The columns that hold the labels. Without ``layer`` the table is a cross-section.
         absent : {"zero", "missing"}, optional
             What a cell without a row is. By default it is zero for counts and binary data if the
-            table lists no zero, and missing otherwise.
+            table lists no zero, and otherwise missing. A few listed zeros beside many cells
+            without a row are an error.
         duplicates : {"raise", "sum"}
-            What to do with several rows for one cell.
+            What to do with several rows for one cell. With ``directed=False``, ``"sum"`` also adds
+            the rows of a pair's two directions.
         **kwargs
             The keywords of the constructor. ``offset``, ``exposure`` and ``trials`` are column
             names or have one value per row; ``nodes`` and ``layers`` are the full sets of labels.
