@@ -33,7 +33,7 @@ def test_a_cross_section_needs_no_layer_column():
     )
     expected = MultilayerLSM(Y[:1], {"x1": X[:1]}, rank=1, family=Poisson())
     assert_same_fit(model.fit(), expected.fit(), 1e-9)
-    with pytest.raises(ValueError, match=r"more than one row from 0 to 1; name .* as layer"):
+    with pytest.raises(ValueError, match=r"from 0 to 1, and they differ in layer.* as layer"):
         from_table("y ~ x1", TABLE, layer=None)
 
 
@@ -107,6 +107,10 @@ def test_one_sided_tables_name_their_way_out():
         from_table("y ~ 1", either)
     with pytest.raises(ValueError, match="bipartite=True"):
         from_table("y ~ 1", TABLE.query("sender < 5 <= receiver"))
+    with pytest.raises(ValueError, match="reset_index"):
+        from_table("y ~ 1", TABLE.set_index(["sender", "receiver"]))
+    with pytest.raises(ValueError, match="both name the column"):
+        from_table("y ~ 1", TABLE, receiver="sender")
     with pytest.raises(ValueError, match="give both one type"):
         from_table("y ~ 1", TABLE.astype({"sender": str}))
 
@@ -176,9 +180,9 @@ def test_repeated_entries_of_a_sparse_matrix_add_up(dtype):
     events = sparse.csr_array((np.full(starts[-1], 100, dtype), columns, starts), counts.shape)
     for layer in (events, events.tocoo(), sparse.csc_matrix(events)):
         assert_array_equal(MultilayerLSM([layer], rank=0).endog[0], 100 * Y[0])
-        graphs = MultilayerEmbedding([layer, layer], rank=1).data.graphs
+        graphs = MultilayerEmbedding([layer, layer], rank=1).graphs
         assert_allclose(
-            graphs.energy, MultilayerEmbedding([100.0 * Y[0]] * 2, rank=1).data.graphs.energy
+            graphs.energy, MultilayerEmbedding([100.0 * Y[0]] * 2, rank=1).graphs.energy
         )
     assert events.nnz == starts[-1]
 
@@ -191,3 +195,11 @@ def test_a_family_that_a_glm_has_used(link):
     assert (results.deviance, results.llf) == (fresh.deviance, fresh.llf)
     assert_array_equal(results.resid_deviance, fresh.resid_deviance)
     assert_array_equal(used.n, 10)
+
+
+def test_a_scenario_is_aligned_by_the_names_of_the_key_columns():
+    pytest.importorskip("xarray")
+    table = TABLE.rename(columns={"sender": "o", "receiver": "d", "layer": "t"})
+    results = from_table("y ~ x1", table, sender="o", receiver="d", layer="t").fit()
+    doubled = 2 * table.set_index(["d", "t", "o"]).x1.to_xarray().fillna(0)
+    assert_allclose(results.predict({"x1": doubled}), results.predict({"x1": 2 * X}))

@@ -32,6 +32,8 @@ def as_frame(data: Any) -> pd.DataFrame:
 
 def column(data: pd.DataFrame, name: Any, argument: str) -> pd.Series:
     """The column that an argument names."""
+    if isinstance(name, str) and name in data.index.names and name not in data.columns:
+        raise ValueError(f"{argument}={name!r} is in the table's index; pass data.reset_index()")
     if not types.is_hashable(name) or name not in data.columns:
         raise ValueError(
             f"{argument}={name!r} is not a column of the table; {near_matches(name, data.columns)}"

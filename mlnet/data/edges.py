@@ -29,6 +29,9 @@ class RowCodes:
         ordered: bool | None = None,
     ) -> None:
         ends = {role: column(data, keys[role], role) for role in ("sender", "receiver")}
+        if keys["sender"] == keys["receiver"]:
+            raise ValueError(f"sender and receiver both name the column {keys['sender']!r}")
+        self._data = data
         if bipartite:
             sides = zip(ends.items(), side_labels(nodes, bipartite), strict=True)
             (senders, (self.sender,)), (receivers, (self.receiver,)) = (
@@ -56,12 +59,14 @@ class RowCodes:
         _, n_senders, n_receivers = self.shape
         return (self.layer.astype(np.int64) * n_senders + self.sender) * n_receivers + self.receiver
 
-    def one_sided(self, bipartite_allowed: bool) -> ValueError:
+    def one_sided(self) -> ValueError:
         """The error for a table in which no layer has a pair in both directions."""
-        if bipartite_allowed and not np.isin(np.unique(self.sender), self.receiver).any():
+        between = self.sender != self.receiver
+        if not np.isin(np.unique(self.sender[between]), self.receiver[between]).any():
             return ValueError(
-                "no node is both a sender and a receiver: pass bipartite=True if they are two sets "
-                "of nodes, and otherwise give each node the same label in both columns"
+                "no node is both a sender and a receiver: if they are two sets of nodes, fit "
+                "MultilayerLSM with bipartite=True; otherwise give each node the same label in "
+                "both columns, or pass directed=True or directed=False"
             )
         return ValueError(
             "no layer has a pair in both directions: pass directed=False if the table lists each "
@@ -75,11 +80,20 @@ class RowCodes:
 
     def repeated(self) -> ValueError:
         """The error for a table that has a cell twice."""
-        row = np.argmax(pd.Index(self.flat()).duplicated())
+        cells = self.flat()
+        row = np.argmax(pd.Index(cells).duplicated())
+        rows = self._data[cells == cells[row]]
+        # A column of labels that tells the rows apart is probably a key that was left out.
+        keys = [
+            str(name)
+            for name, values in rows.items()
+            if values.dtype.kind != "f" and values.astype(str).is_unique
+        ]
+        differ = f", and they differ in {', '.join(keys[:4])}" * bool(keys)
         panel = "name the column of the periods or relations as layer, " * self.cross_section
         return ValueError(
-            f"the table has more than one row {self.name(row)}; {panel}drop the repeats, or pass "
-            "duplicates='sum'"
+            f"the table has more than one row {self.name(row)}{differ}; {panel}keep one row for "
+            "each cell, or pass duplicates='sum' to add them up"
         )
 
 
@@ -115,7 +129,7 @@ def edge_layers(
         between = (rows.sender != rows.receiver).astype(float)
         listed = stacked(between, rows.sender, rows.receiver)
         if directed is None and not (listed * stacked(between, rows.receiver, rows.sender)).sum():
-            raise rows.one_sided(bipartite_allowed=False)
+            raise rows.one_sided()
     if directed is not None and not directed:
         reverse = stacked(np.where(between, values, 0), rows.receiver, rows.sender)
         if not summed:

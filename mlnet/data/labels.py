@@ -73,10 +73,10 @@ def label_number(labels: pd.Index, label: Any, kind: str) -> int:
     return names.index(str(label))
 
 
-def listed(labels: pd.Index, marked: Array, most: int = 10) -> str:
+def listed(labels: pd.Index, marked: Array, limit: int = 10) -> str:
     """The marked labels, for a message."""
     names = as_text(labels[marked])
-    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
+    return ", ".join(names[:limit]) + f" and {len(names) - limit:,} more" * (len(names) > limit)
 
 
 def by_label(values: Any, labels: pd.Index, argument: str, kind: str) -> pd.Series:

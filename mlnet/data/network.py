@@ -212,8 +212,9 @@ class _Checks:
         if example:
             value = Tile(*(slice(place, place + 1) for place in example)).cut(values).item()
             raise ValueError(
-                f"{rule}, and is not in {count} observed cell{'s' * (count > 1)}, such as {value} "
-                f"{self._name(example)}; correct them, or mark their response as missing (NaN)"
+                f"{rule}, and is not in {count:,} observed cell{'s' * (count > 1)}, such as "
+                f"{value} {self._name(example)}; correct them, or mark their response as missing "
+                "(NaN)"
             )
 
     def is_symmetric(self, regressors: Mapping[str, Array], required: bool) -> bool:

@@ -21,7 +21,10 @@ def response_cells(aligned: Aligned, bipartite: bool) -> tuple[Any, Array | None
     """The ``(T, n1, n2)`` response and its mask. An array is neither copied nor converted."""
     y, shape = aligned.matrices, (len(aligned.layers), *map(len, aligned.nodes))
     if shape[0] < 1 or min(shape[1:]) < 3:
-        raise ValueError(f"endog needs at least one layer and three nodes; its shape is {shape}")
+        raise ValueError(
+            f"a model needs at least one layer, three senders and three receivers; there are "
+            f"{shape[0]}, {shape[1]} and {shape[2]}"
+        )
     check_cells(shape)
     if isinstance(y, list) and all(map(sparse.issparse, y)):
         y = SparseLayers.of(y, aligned.present)

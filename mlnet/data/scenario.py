@@ -194,7 +194,7 @@ def _on_cells(values: Any, name: str, network: Network, data: FormulaData | None
     if data is not None and _is_by_row(values, network, data):
         values = as_numbers(_in_every_cell(values, name, network, data), name)
         return values.reshape(network.source.shape)
-    return regressor_cells(values, network.nodes, network.layers, name)
+    return regressor_cells(values, network.nodes, network.layers, name, network.axes)
 
 
 def _single_column_factors(coding: Coding) -> list[str]:

@@ -51,7 +51,7 @@ class Placement:
         self._repeats = np.count_nonzero(self._listed) < len(self.cells)
         self._mirrored = directed is not None and not (directed or bipartite)
         if directed is None and not bipartite and self._is_one_sided():
-            raise rows.one_sided(bipartite_allowed=True)
+            raise rows.one_sided()
         self._absent = ~(self._listed | (self._mirrored and self._listed.swapaxes(1, 2)))
         if not (self_loops or bipartite):
             self._absent[:, np.arange(self.shape[1]), np.arange(self.shape[1])] = False

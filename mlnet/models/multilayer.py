@@ -268,6 +268,8 @@ class MultilayerLSM:
         model = cls(**arguments)
         model.origin, model.row_cells, model.terms = origin, formula_data.cells, terms
         model.table, model.formula_data = data, formula_data
+        axes = tuple(None if key is None else str(key) for key in (layer, sender, receiver))
+        model.network = replace(model.network, axes=axes)
         return model
 
     @suggesting
