@@ -8,8 +8,9 @@ import pytest
 
 import mlnet
 from mlnet.engine.sweep import serial_blas
-from mlnet.estimators import plan
 from mlnet.families import Binomial, Gamma, Gaussian, NegativeBinomial, Poisson, Tweedie, links
+from mlnet.inference import plan
+from mlnet.optimize.point import Point
 
 matplotlib.use("Agg")
 KEYS = {"sender": "sender", "receiver": "receiver", "layer": "layer"}
@@ -53,7 +54,7 @@ def family(request):
 @pytest.fixture
 def blockwise(monkeypatch):
     """Take the path of large data on small data."""
-    monkeypatch.setattr(plan, "MAX_BYTES", 0)
+    monkeypatch.setattr(plan, "takes_exact_influence", lambda *_: False)
 
 
 @pytest.fixture(params=["exact", "blockwise"])
@@ -80,6 +81,23 @@ def fit(data, rank=2, model=None, cls=mlnet.MultilayerLSM, **options):
     own["pair_effects"] = data.truth.pair_effects is not None
     arguments = {"rank": rank} | own | (model or {})
     return cls(data.endog, data.exog, **arguments).fit(**options)
+
+
+def maximum(results):
+    """The likelihood at the estimates of a joint fit without the bias correction."""
+    form, estimate = results.model.form, results.estimate
+    return Point(*form.problem(results.sample, results.model.likelihood, estimate.uncorrected))
+
+
+def plain_sandwich(observed):
+    """The policy under which the exact covariance is the textbook one."""
+    return mlnet.Policy(
+        max_persistence=0 if observed else np.inf,
+        negligible_leverage=0,
+        sparse_layers=False,
+        regressor_noise=False,
+        omitted_effects=False,
+    )
 
 
 def assert_same_fit(first, second, tolerance=1e-5):

@@ -4,17 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from conftest import fit
+from conftest import fit, maximum, plain_sandwich
 from dense import Dense, derivative
 from numpy.testing import assert_allclose
 from scipy import stats
 
 import mlnet
-from mlnet.estimators import plan
 from mlnet.families import Binomial, Poisson
-from mlnet.inference import bias, jackknife, thin_layers
+from mlnet.inference.bias.flips import second_order_score
 from mlnet.inference.diagnostics import diagnose
-from mlnet.inference.leverage import predictor_variance
+from mlnet.inference.leverage import Leverage, predictor_variance
 from mlnet.optimize import hessian
 from mlnet.optimize.point import Point, Problem
 from mlnet.predictor.structure import Structure
@@ -30,10 +29,6 @@ def tiny():
     return mlnet.simulate(
         12, 3, connection=matrices, family=Poisson(), level=2.5, coef=[0.2], missing=0.05, rng=rng
     )
-
-
-def maximum(results):
-    return results.estimate.influence.exact.arrow.point
 
 
 def all_bse(results):
@@ -76,17 +71,15 @@ def test_unfolding_solve_inverts_the_hessian(transposed):
 
 @pytest.mark.parametrize("observed", [False, True])
 @pytest.mark.parametrize("corrected", [False, True])
-def test_exact_covariance_is_the_dense_sandwich(tiny, observed, corrected, monkeypatch):
-    monkeypatch.setattr(plan, "PERSISTENT", 0 if observed else np.inf)
-    monkeypatch.setattr(jackknife, "NEGLIGIBLE", 0)
-    monkeypatch.setattr(thin_layers, "NEGLIGIBLE", np.inf)
-    results = fit(tiny, (2, 1), cov_kwds={"use_correction": corrected}, **RAW)
+def test_exact_covariance_is_the_dense_sandwich(tiny, observed, corrected):
+    options = {"cov_kwds": {"use_correction": corrected}, "policy": plain_sandwich(observed)}
+    results = fit(tiny, (2, 1), **options, **RAW)
     dense = Dense(results.model, results.estimate.structure)
     assert np.abs(dense.jacobian.T @ dense.score).max() < 1e-5
     assert results.df_model + 1 == np.linalg.matrix_rank(dense.jacobian, 1e-6)
     assert_allclose(dense.reported(dense.params)[:7], results.params, atol=1e-9)
 
-    scores = dense.jackknife_scores(jackknife.DAMPING) if corrected else dense.score
+    scores = dense.jackknife_scores(results.plan.policy.hat_damping) if corrected else dense.score
     errors = dense.pair_errors(scores, dense.hessian() if observed else dense.information)
     assert_allclose(all_bse(results), np.linalg.norm(errors, axis=1), rtol=1e-4)
     assert_allclose(results.cov_params(), errors[:7] @ errors[:7].T, rtol=1e-3, atol=1e-9)
@@ -101,6 +94,36 @@ def test_exact_covariance_is_the_dense_sandwich(tiny, observed, corrected, monke
         assert_allclose(
             test.pvalue, stats.f.sf(statistic * (df - 1) / (2 * df), 2, df - 1), rtol=1e-3
         )
+
+
+@pytest.mark.parametrize("way", ["HC0", "sender", "layer and sender", "two-way"])
+def test_every_grouping_is_the_dense_sandwich_with_the_error_in_the_positions(tiny, way):
+    results = fit(tiny, (2, 1), policy=replace(plain_sandwich(False), min_clarity=0), **RAW)
+    dense = Dense(results.model, results.estimate.structure)
+    t, i, j = dense.cells
+
+    def squared(groups):
+        dense.pairs = groups
+        errors = dense.pair_errors(dense.score, dense.information)[:7]
+        return errors @ errors.T
+
+    def clustered(groups):
+        return results.get_robustcov_results("cluster", groups=groups, use_correction=False)
+
+    if way == "HC0":
+        other, expected = results.get_robustcov_results("HC0"), squared(np.arange(len(t)))
+    elif way == "sender":
+        other, expected = clustered("sender"), squared(i)
+    elif way == "layer and sender":
+        other, expected = clustered(np.arange(36).reshape(3, 12, 1)), squared(12 * t + i)
+    else:
+        # One contrast at a time, since a two-way matrix from 12 nodes need not be definite.
+        other = clustered(("sender", "receiver"))
+        expected = (squared(i) + squared(j) - squared(12 * i + j)).diagonal()
+        variances = [other.t_test(row).sd.item() ** 2 for row in np.eye(7)[expected > 0]]
+        return assert_allclose(variances, expected[expected > 0], rtol=1e-3)
+    assert_allclose(other.cov_params(), expected, rtol=1e-3, atol=1e-9)
+    assert_allclose(other.bse**2, expected.diagonal(), rtol=1e-3)
 
 
 def test_blockwise_covariance_is_close_to_the_exact_one_on_even_data(family, request):
@@ -123,7 +146,8 @@ def test_analytic_bias_is_close_to_the_dense_formula():
     inverse = dense.inverse(dense.information)
     variance = np.sum(dense.jacobian @ inverse * dense.jacobian, axis=1)
     expected = dense.jacobian.T @ (-dense.weight * (1 - 2 * dense.mean) * variance / 2)
-    score = diagnose(point, predictor_variance(point, point.blocks.factor_variances()))[1]
+    leverage = Leverage(predictor_variance(point, point.blocks.factor_variances()), 0.9)
+    score = diagnose(point, leverage, mlnet.Policy()).bias_score
     error = score - expected
     assert error @ inverse @ error < 0.05**2 * (expected @ inverse @ expected)
 
@@ -138,16 +162,18 @@ def test_flipped_terms_are_the_second_derivative_of_the_estimator(tiny):
         return model.fit(start_params=first, **RAW)
 
     noise = np.nan_to_num(tiny.endog - mean) * ~np.eye(12, dtype=bool)
-    noise *= 0.02 * bias.pair_signs(first.sample.order, [0])
-    arrow = first.estimate.influence.exact.arrow
+    noise *= 0.02 * first.sample.pair_signs([0])
     point = maximum(first)
 
     def scores(cells):
         return noise[cells.tile]
 
-    error = arrow.solve(bias.parameter_score(point, scores))
-    second = arrow.solve(bias._second_order_score(point, scores, error))
-    dense = Dense(first.model, arrow.design.at)
+    def solved(score):
+        return hessian.solve(point, score, damping=1, relative=1e-16)[0]
+
+    error = solved(point.parameter_score(scores))
+    second = solved(second_order_score(point, scores, error, np.inf))
+    dense = Dense(first.model, first.estimate.uncorrected)
     expected = np.mean(
         [dense.eta(maximum(refit(mean + s * noise)).params) for s in (1, -1)], axis=0
     )

@@ -1,17 +1,16 @@
 import numpy as np
 import pytest
 import statsmodels.api as sm
-from conftest import KEYS, assert_same_fit, fit
+from conftest import KEYS, assert_same_fit, fit, maximum, plain_sandwich
 from dense import Dense, derivative
-from mlnet.inference.layer_elimination import Design
 from numpy.testing import assert_allclose
 from statsmodels.tools.sm_exceptions import ValueWarning
 
 import mlnet
 from mlnet import Mode3LSM
-from mlnet.estimators import plan
 from mlnet.families import Poisson
-from mlnet.inference import jackknife, thin_layers
+from mlnet.inference.influence.jacobian import Jacobian
+from mlnet.inference.sparse_layers import regressor_noise
 from mlnet.optimize import hessian
 from mlnet.optimize.point import Point
 
@@ -44,7 +43,7 @@ def tiny():
 
 
 def test_score_and_hessian_are_the_derivatives_of_the_loss(tiny):
-    at, rng = tiny().estimate.influence.exact.arrow.point, np.random.default_rng(1)
+    at, rng = maximum(tiny()), np.random.default_rng(1)
     problem = type(at.problem)(**vars(at.problem) | {"ridge": 0.7})
     offset, direction = (at.blocks.solve(rng.normal(size=at.params.size)) for _ in range(2))
     params = at.params + offset
@@ -56,18 +55,15 @@ def test_score_and_hessian_are_the_derivatives_of_the_loss(tiny):
 
 
 @pytest.mark.parametrize("observed", [False, True])
-def test_covariance_is_the_dense_sandwich(tiny, observed, monkeypatch):
-    monkeypatch.setattr(plan, "PERSISTENT", 0 if observed else np.inf)
-    monkeypatch.setattr(jackknife, "NEGLIGIBLE", 0)
-    monkeypatch.setattr(thin_layers, "NEGLIGIBLE", np.inf)
-    monkeypatch.setattr(mlnet.estimators.mode3, "omitted_variance", lambda *_: 0)
-    results = tiny()
-    dense = DenseMode3(results.model, results.estimate.influence.exact.arrow.design.at)
+def test_covariance_is_the_dense_sandwich(tiny, observed):
+    results = tiny(policy=plain_sandwich(observed))
+    point = maximum(results)
+    dense = DenseMode3(results.model, point.problem.predictor.structure(point.params))
     assert np.abs(dense.jacobian.T @ dense.score).max() < 1e-5
     assert results.df_model + 1 == np.linalg.matrix_rank(dense.jacobian, 1e-6)
     assert_allclose(results.predict()[dense.cells], dense.mean)
     bread = dense.hessian() if observed else dense.information
-    errors = dense.pair_errors(dense.jackknife_scores(jackknife.DAMPING), bread)
+    errors = dense.pair_errors(dense.jackknife_scores(results.plan.policy.hat_damping), bread)
     sides = (results.sender_positions_bse[1], results.receiver_positions_bse[1])
     assert_allclose(
         np.concatenate([results.bse, *sides]), np.linalg.norm(errors, axis=1), rtol=1e-4
@@ -80,20 +76,18 @@ def test_covariance_is_the_dense_sandwich(tiny, observed, monkeypatch):
 
 
 def test_the_noise_in_a_nodes_regressors_is_their_variance(tiny):
-    point = tiny().estimate.influence.exact.arrow.point
-    design, variance = (
-        Design(point.problem.predictor, point.params),
-        1e3 * point.blocks.layer_variance,
-    )
+    point = maximum(tiny())
+    jacobian = Jacobian.at(point.problem.predictor, point.params)
+    variance = 1e3 * point.blocks.layer_variance
     weight = point.blocks.senders.weight
     full = np.zeros((5, 9, 9))
-    full[np.ix_(range(5), design.pattern.entries, design.pattern.entries)] = variance
+    full[np.ix_(range(5), jacobian.free_entries, jacobian.free_entries)] = variance
     rows, columns = point.factors.low_rank
     mean = np.exp(rows.mT @ columns) * ~np.isnan(point.problem.source.y) * (1 - np.eye(12))
     assert_allclose(mean.sum(axis=2), weight)
-    right = design.at.receiver
+    right = jacobian.receiver
     expected = np.einsum("tij,tabcd,bj,dj->iac", mean, full.reshape(5, 3, 3, 3, 3), right, right)
-    assert_allclose(thin_layers.regressor_noise(point, design, variance)[0], expected[:, :2, :2])
+    assert_allclose(regressor_noise(point, jacobian, variance)[0], expected[:, :2, :2])
 
 
 def test_each_layer_is_the_glm_on_the_shared_patterns(family):

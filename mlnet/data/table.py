@@ -11,7 +11,7 @@ from mlnet.data.limits import check_dense_size
 from mlnet.families import Likelihood
 
 #: A table with more unlisted cells than this for each listed zero may have left its zeros out.
-MAX_ABSENT_PER_ZERO = 5
+MAX_ABSENT_PER_ZERO = 20
 
 
 class Placement:

@@ -211,7 +211,9 @@ class MultilayerLSM:
     def layout(self) -> Layout:
         """Which entries are parameters, and what they are called."""
         kept = [name for name in self.exog if name not in self.omitted]
-        return Layout(kept, self.layers, self.form.rank, not self.directed, self.form.common)
+        return Layout(
+            kept, self.layers, self.form.rank, not self.directed, self.form.common, self.omitted
+        )
 
     @property
     def exog_names(self) -> list[str]:

@@ -11,6 +11,7 @@ from scipy.linalg import qr
 
 from mlnet._typing import Array
 from mlnet.data.labels import near_matches
+from mlnet.errors import Refusal
 from mlnet.results.names import Layout
 
 # Known names are replaced by these, so that no character of a label is read as syntax.
@@ -81,6 +82,8 @@ def _from_text(text: str, layout: Layout, tested: Array) -> Restriction:
     pattern = "|".join(map(re.escape, sorted(known, key=len, reverse=True))) or "(?!)"
     marked = re.sub(rf"(?<![\w.])({pattern})(?!\w)", lambda m: f"\0{numbers[m[0]]}\0", text)
     if unknown := _UNKNOWN.search(marked):
+        for name in (name for name in layout.omitted if name in text and unknown[0] in name):
+            raise Refusal(f"{name} was omitted as collinear, so it has no estimate to test")
         choices = list(layout.names)
         if unknown[0].startswith(opening) and len(layout.entries):
             choices = [f"{opening}{layer}]" for layer in layout.layers]

@@ -37,7 +37,9 @@ class Layout:
         rank: tuple[int, int],
         symmetric: bool,
         common: bool = False,
+        omitted: Sequence[str] = (),
     ) -> None:
+        self.omitted = omitted
         self.covariates, self.layers, self.rank, self.common = (
             list(covariates),
             as_text(layers),
