@@ -249,7 +249,8 @@ def _complete_rows(arguments: tuple[Any, ...], n_rows: int) -> Array:
     complete = np.ones(n_rows, dtype=bool)
     for values in arguments:
         if np.shape(values)[:1] == (n_rows,):
-            lacking = pd.DataFrame(values).replace([np.inf, -np.inf], np.nan).isna()
+            frame = pd.DataFrame(values)
+            lacking = frame.isna() | frame.isin([np.inf, -np.inf])
             complete &= ~lacking.to_numpy().any(axis=1)
     return complete
 

@@ -89,5 +89,6 @@ def by_label(values: Any, labels: pd.Index, argument: str, kind: str) -> pd.Seri
         raise ValueError(f"{argument} needs one entry for each of the {len(labels)} {kind}s")
     values = pd.Series(values, labels)
     if values.isna().any():
-        raise ValueError(f"{argument} has no entry for {kind} {labels[values.isna()][0]!r}")
+        lacking = labels[values.isna()].tolist()[0]
+        raise ValueError(f"{argument} has no entry for {kind} {lacking!r}")
     return values

@@ -104,7 +104,11 @@ def _column_from_dict(saved: dict[str, Any]) -> pd.Series:
         case {"array": values}:
             return pd.Series(values)
         case {"utc": instants, "zone": zone}:
-            return pd.Series(instants).dt.tz_localize("UTC").dt.tz_convert(zone_from_json(zone))
+            # By name where it has one, so that pandas uses the same library as for its own.
+            zone = zone_from_json(zone)
+            return (
+                pd.Series(instants).dt.tz_localize("UTC").dt.tz_convert(getattr(zone, "key", zone))
+            )
         case {"ordinals": ordinals, "dtype": dtype}:
             return pd.Series(pd.arrays.PeriodArray(ordinals, pd.PeriodDtype(dtype)))
         case {"left": left, "right": right, "closed": closed}:
