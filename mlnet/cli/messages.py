@@ -20,6 +20,7 @@ PHRASES: dict[str, str | Callable[[re.Match[str]], str]] = {
     r"; if a label is spelt NA, read the file with mlnet.read_edges": "; fill them in or drop them",
     r"(?:give the model )?layers in their order and ordered=True": "give their order as --layers",
     r"\bMultilayerLSM with degree_rank=None": "neither --mode3 nor --degree-rank",
+    r"\bfit MultilayerLSM with\b": "pass",
     r"\bMultilayerLSM\b": "a fit without --mode3",
     r"\bMode3LSM\b": "--mode3",
     r"\bbias_correction=False": "--no-bias-correction",

@@ -2,6 +2,7 @@
 
 import datetime
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -106,9 +107,8 @@ def _column_from_dict(saved: dict[str, Any]) -> pd.Series:
         case {"utc": instants, "zone": zone}:
             # By name where it has one, so that pandas uses the same library as for its own.
             zone = zone_from_json(zone)
-            return (
-                pd.Series(instants).dt.tz_localize("UTC").dt.tz_convert(getattr(zone, "key", zone))
-            )
+            zone = zone.key if type(zone) is ZoneInfo else zone
+            return pd.Series(instants).dt.tz_localize("UTC").dt.tz_convert(zone)
         case {"ordinals": ordinals, "dtype": dtype}:
             return pd.Series(pd.arrays.PeriodArray(ordinals, pd.PeriodDtype(dtype)))
         case {"left": left, "right": right, "closed": closed}:
