@@ -99,7 +99,7 @@ def test_intervals_allow_for_misclustering():
     for _ in range(150):
         graph = sample_blockmodel(labels, 0.12 * POSITIVE, rng=rng)
         results = StochasticBlockModel(graph, 2).fit()
-        if results._errors.trustworthy:
+        if results._errors.errors_valid:
             scores.append((results.params - truth) / results.bse)
             naive.append(
                 StochasticBlockModel(graph, 2, labels=results.labels.clip(0)).fit().bse

@@ -142,7 +142,7 @@ def test_layer_order_and_unit_change_nothing(broken):
 
 
 def test_long_series_are_averaged_over_runs(broken, monkeypatch):
-    monkeypatch.setattr(series, "MOST_POINTS", 15)
+    monkeypatch.setattr(series, "MAX_POINTS", 15)
     assert broken.break_test().date == 2002 and broken.break_test(at=2003).date == 2003
     assert broken.break_test(null="constant").date_interval == (2002, 2003)
 
@@ -153,7 +153,7 @@ def test_drift_keeps_its_size_however_many_entries_walk(walking):
     rng, dates = np.random.default_rng(3), np.arange(3, 19)
     draws = rng.normal(size=(500, 21, 4))
     draws[..., :walking] = draws[..., :walking].cumsum(axis=1)
-    null = StepModel(plain_series(draws[0] * 0), True, dates).null_gains(0)[..., 0]
+    null = StepModel(plain_series(draws[0] * 0), True, dates).null_ratios(0)[..., 0]
     pvalues = [
         simulated_pvalue(StepModel(plain_series(each), True, dates).path(each).max(), null)
         for each in draws @ rng.normal(size=(4, 4))

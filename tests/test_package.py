@@ -62,6 +62,8 @@ def test_array_layers_import_only_downwards(layer):
         mlnet.results.lsm,
         mlnet.blockmodels.blocks,
         mlnet.blockmodels.embedding,
+        mlnet.blockmodels.graph_tests,
+        mlnet.blockmodels.samplers,
         mlnet.blockmodels.multilayer,
     ],
 )

@@ -1,4 +1,8 @@
-"""Blockmodels and spectral embeddings, with standard errors from the data alone."""
+"""Blockmodels and spectral embeddings, with standard errors from the data alone.
+
+"The survey" is *An Overview of Asymptotic Normality in Stochastic Blockmodels: Cluster Analysis and
+Inference*.
+"""
 
 from mlnet.blockmodels.blocks import BlockModelResults, StochasticBlockModel
 from mlnet.blockmodels.embedding import SpectralEmbedding, SpectralResults, limiting_covariance

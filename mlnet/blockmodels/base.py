@@ -1,4 +1,4 @@
-"""What the three models share: their data, and the nodes that can be placed."""
+"""What the three models share: their data, and the nodes that can be fitted."""
 
 import warnings
 from functools import cached_property
@@ -18,7 +18,7 @@ from mlnet.errors import Refusal
 from mlnet.spectral.graphs import Graphs
 
 #: The covariance of the eigenvalues has ``rank^4`` entries.
-MOST_RANK = 50
+MAX_RANK = 50
 
 
 class GraphModel:
@@ -51,6 +51,8 @@ class GraphModel:
 
         Parameters
         ----------
+        data : DataFrame
+            A pandas, Polars or Arrow table.
         sender, receiver, layer, weight : str
             Columns. Without ``weight`` each row is an edge of weight 1.
         duplicates : {"raise", "sum"}
@@ -58,6 +60,11 @@ class GraphModel:
         **kwargs
             The other arguments of the constructor. With ``directed=False`` a pair may be listed
             in one direction only.
+
+        Returns
+        -------
+        model
+            Of the class on which it is called.
         """
         check_keywords(kwargs, cls.__init__, cls.from_edges)
         keys = {"sender": sender, "receiver": receiver, "layer": layer}
@@ -69,61 +76,69 @@ class GraphModel:
         return cls(matrices[0] if layer is None else matrices, **kwargs, **labels)
 
     def _saved(self) -> dict[str, Any]:
-        return {"graphs": graphs_to_dict(self.data), "fitted_nodes": self.live}
+        return {"graphs": graphs_to_dict(self.data), "fitted_nodes": self.node_is_fitted}
 
     @classmethod
     def _from_saved(cls, saved: dict[str, Any], **arguments: Any) -> Self:
         model: Any = cls.__new__(cls)
         # The saved vectors are for these nodes, whichever would be left out today.
-        model.live = saved["fitted_nodes"]
+        model.node_is_fitted = saved["fitted_nodes"]
         model.__init__(graphs_from_dict(saved["graphs"]), **arguments)
         return model
 
     @cached_property
-    def live(self) -> Array:
+    def node_is_fitted(self) -> Array:
         """Marks the nodes that are fitted."""
-        live = self.data.complete.copy()
-        if live.any():
-            live[live] = self.all_graphs.among(live).placeable()
-        if live.sum() < 3:
+        node_is_fitted = self.data.complete.copy()
+        if node_is_fitted.any():
+            node_is_fitted[node_is_fitted] = self.all_graphs.among(
+                node_is_fitted
+            ).in_large_component()
+        if node_is_fitted.sum() < 3:
             raise Refusal("nothing is left to fit: no three nodes are in every layer and connected")
-        return live
+        return node_is_fitted
 
     @cached_property
-    def filled(self) -> Array:
+    def layer_has_edges(self) -> Array:
         """Marks the layers that are fitted: those that have an edge."""
-        return self._among_live.energy.sum(axis=1) > 0
+        return self._fitted_nodes_only.sum_squares.sum(axis=1) > 0
 
     @cached_property
     def graphs(self) -> Graphs:
         """The nodes and layers that are fitted."""
-        if not self.filled.any():
+        if not self.layer_has_edges.any():
             raise Refusal("nothing is left to fit: there is no edge")
-        whole = self._among_live
-        return whole if self.filled.all() else whole.select(*np.flatnonzero(self.filled))
+        whole = self._fitted_nodes_only
+        return (
+            whole
+            if self.layer_has_edges.all()
+            else whole.select(*np.flatnonzero(self.layer_has_edges))
+        )
 
     @cached_property
-    def _among_live(self) -> Graphs:
-        return self.all_graphs.among(self.live)
+    def _fitted_nodes_only(self) -> Graphs:
+        return self.all_graphs.among(self.node_is_fitted)
 
     def left_out(self) -> str:
         """Which nodes and layers are not fitted, and why; empty if all are."""
         reasons = {
             "absent from a layer": ~self.data.complete,
-            "isolated or in a tiny component": self.data.complete & ~self.live,
+            "isolated or in a tiny component": self.data.complete & ~self.node_is_fitted,
         }
         parts = [f"{listed(self.nodes, m)} ({why})" for why, m in reasons.items() if m.any()]
         notes = [f"Left out, with no position or block: {'; '.join(parts)}."] * bool(parts)
-        if not self.filled.all():
-            notes.append(f"NaN for lack of edges: layer {listed(self.layers, ~self.filled)}.")
+        if not self.layer_has_edges.all():
+            notes.append(
+                f"NaN for lack of edges: layer {listed(self.layers, ~self.layer_has_edges)}."
+            )
         return " ".join(notes)
 
     def by_node(self, values: Array, fill: float) -> Array:
         """The values of the fitted nodes, among all."""
-        if self.live.all():
+        if self.node_is_fitted.all():
             return values
-        whole = np.full((len(self.live), *values.shape[1:]), fill)
-        whole[self.live] = values
+        whole = np.full((len(self.node_is_fitted), *values.shape[1:]), fill)
+        whole[self.node_is_fitted] = values
         return whole
 
     def labelled(self, labels: Array) -> pd.Series:
@@ -131,16 +146,16 @@ class GraphModel:
         return pd.Series(self.by_node(labels, -1), self.nodes, name="block")
 
     @property
-    def most_rank(self) -> int:
+    def max_rank(self) -> int:
         """The most dimensions or blocks that the fitted nodes allow."""
-        return min(int(self.live.sum()) - 2, MOST_RANK)
+        return min(int(self.node_is_fitted.sum()) - 2, MAX_RANK)
 
-    def checked_count(self, value: Any, argument: str, least: int = 1) -> int:
+    def checked_count(self, value: Any, argument: str, minimum: int = 1) -> int:
         """A number of dimensions or blocks that the fitted nodes allow."""
-        count, n_nodes = whole_number(value, argument, least), int(self.live.sum())
-        if count > self.most_rank:
+        count, n_nodes = whole_number(value, argument, minimum), int(self.node_is_fitted.sum())
+        if count > self.max_rank:
             limit = (
-                f"{n_nodes - 2} for {n_nodes} connected nodes" if count > n_nodes - 2 else MOST_RANK
+                f"{n_nodes - 2} for {n_nodes} connected nodes" if count > n_nodes - 2 else MAX_RANK
             )
             raise ValueError(f"{argument}={count} is too large: the limit is {limit}")
         return count

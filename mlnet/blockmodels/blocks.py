@@ -16,7 +16,7 @@ from mlnet.data.labels import by_label, in_natural_order
 from mlnet.engine.sweep import serial_blas
 from mlnet.errors import Refusal
 from mlnet.report.summary import Summary, Table
-from mlnet.report.tables import MOST_ROWS, number
+from mlnet.report.tables import MAX_ROWS, number
 from mlnet.results.base import check_cov_size
 from mlnet.results.constraints import Restriction
 from mlnet.results.hypothesis import GraphTest, WaldTest
@@ -25,13 +25,13 @@ from mlnet.seeds import seed_from
 from mlnet.spectral import bootstrap
 from mlnet.spectral.block_errors import BlockErrors, LowRank
 from mlnet.spectral.blocks import Blocks
+from mlnet.spectral.layer_estimates import LayerEstimates
 from mlnet.spectral.memberships import find_blocks
-from mlnet.spectral.spread import LayerEstimates
 from mlnet.storage.labels import index_from_dict, index_to_dict
 
 
 class StochasticBlockModel(GraphModel):
-    """``E A_l[i, j] = theta_i theta_j B_l[block of i, block of j]``.
+    """The stochastic blockmodel, ``E A_l[i, j] = theta_i theta_j B_l[z_i, z_j]`` for blocks ``z``.
 
     Parameters
     ----------
@@ -49,6 +49,25 @@ class StochasticBlockModel(GraphModel):
         Whether the diagonal counts.
     nodes, layers : sequence, optional
         Labels; ``0, 1, ...`` by default.
+
+    Notes
+    -----
+    Spectral clusters are refined by variational EM. The block matrices are the mean edges under the
+    membership probabilities, and their covariance allows for those by Louis's formula.
+
+    References
+    ----------
+    Holland, P. W., Laskey, K. B. and Leinhardt, S. (1983). Stochastic blockmodels: first steps.
+    *Social Networks* 5, 109-137.
+
+    Karrer, B. and Newman, M. E. J. (2011). Stochastic blockmodels and community structure in
+    networks. *Physical Review E* 83, 016107.
+
+    Daudin, J.-J., Picard, F. and Robin, S. (2008). A mixture model for random graphs. *Statistics
+    and Computing* 18, 173-183.
+
+    Louis, T. A. (1982). Finding the observed information matrix when using the EM algorithm.
+    *Journal of the Royal Statistical Society B* 44, 226-233.
 
     Examples
     --------
@@ -75,17 +94,17 @@ class StochasticBlockModel(GraphModel):
         self.degree_corrected, self.known = flag(degree_corrected, "degree_corrected"), None
         if labels is not None or n_blocks == 1:
             # With nothing to infer about it, a node without edges counts like any other.
-            self.live = self.data.complete
+            self.node_is_fitted = self.data.complete
         self.n_blocks = self.checked_count(n_blocks, "n_blocks")
         self.blocks = pd.RangeIndex(self.n_blocks)
         if labels is not None:
-            given = pd.Index(by_label(labels, self.nodes, "labels", "node")[self.live])
+            given = pd.Index(by_label(labels, self.nodes, "labels", "node")[self.node_is_fitted])
             self.blocks = in_natural_order(given.unique()).rename(None)
             self.known = self.blocks.get_indexer(given)
             if len(self.blocks) != self.n_blocks or np.bincount(self.known).min() < 2:
                 raise ValueError(
                     f"labels must have n_blocks={n_blocks} blocks of two nodes or more; their "
-                    f"sizes are {np.bincount(self.known)[:MOST_ROWS].tolist()}"
+                    f"sizes are {np.bincount(self.known)[:MAX_ROWS].tolist()}"
                 )
         if degree_corrected and not self.graphs.nonnegative:
             raise ValueError("degree_corrected needs weights that are not negative")
@@ -104,6 +123,10 @@ class StochasticBlockModel(GraphModel):
             The most steps of variational EM, which refines the spectral clusters.
         rng : seed or Generator
             For the starts of the clustering.
+
+        Returns
+        -------
+        BlockModelResults
         """
         if rank is not None and whole_number(rank, "rank", 1) > self.n_blocks:
             raise ValueError(f"rank={rank} exceeds n_blocks={self.n_blocks}")
@@ -129,7 +152,7 @@ class BlockModelResults(GraphResults):
 
     Blocks are numbered from 0: by decreasing size, or in the order of known labels. ``params``
     holds the matrices row by row, with names such as ``B0_1``, or ``B0_1[1992]`` for several
-    graphs. The errors allow for doubtful labels; where those are too many, they raise `Refusal`.
+    graphs. The errors allow for uncertain labels; if too many are, they raise `Refusal`.
 
     Attributes
     ----------
@@ -154,7 +177,9 @@ class BlockModelResults(GraphResults):
     @cached_property
     def probabilities(self) -> pd.DataFrame:
         """Each node's probability of being in each block."""
-        return pd.DataFrame(self.model.by_node(self._blocks.shares, np.nan), self.model.nodes)
+        return pd.DataFrame(
+            self.model.by_node(self._blocks.probabilities, np.nan), self.model.nodes
+        )
 
     @cached_property
     def degree_parameters(self) -> pd.DataFrame:
@@ -169,7 +194,7 @@ class BlockModelResults(GraphResults):
         if self.rank < self.model.n_blocks:
             return super().params
         means = np.full((len(self.model.layers), *self.layout.rank), np.nan)
-        means[self.model.filled] = self._blocks.means
+        means[self.model.layer_has_edges] = self._blocks.means
         return self.layout.series(np.zeros(0), means)
 
     @property
@@ -180,8 +205,8 @@ class BlockModelResults(GraphResults):
 
     @cached_property
     def _free(self) -> LayerEstimates:
-        if doubt := self._doubt():
-            raise Refusal(doubt)
+        if uncertainty := self._label_warning():
+            raise Refusal(uncertainty)
         return self._errors.estimates
 
     @cached_property
@@ -191,10 +216,16 @@ class BlockModelResults(GraphResults):
     @cached_property
     def _estimates(self) -> LayerEstimates:
         own = self._low_rank.estimates if self.rank < self.model.n_blocks else self._free
-        return own.among(self.model.filled)
+        return own.among(self.model.layer_has_edges)
 
     def rank_test(self) -> WaldTest:
-        """Test the ``rank`` that was given to ``fit`` against free matrices."""
+        """Test the ``rank`` that was given to ``fit`` against free matrices.
+
+        Returns
+        -------
+        WaldTest
+            Of the restrictions that give every matrix that rank, linearised at the estimate.
+        """
         if self.rank == self.model.n_blocks:
             raise ValueError("the matrices are free; pass a rank below n_blocks to fit")
         check_cov_size(len(self.params))
@@ -208,19 +239,44 @@ class BlockModelResults(GraphResults):
         draws : int
             Graphs from the fit, which centre and scale the statistic. With 0 the p-value is the
             plain Tracy-Widom one, which is far too small unless the graph is dense.
+        rng : seed or Generator
+
+        Returns
+        -------
+        GraphTest
+
+        Notes
+        -----
+        The statistic is the largest singular value of the residuals ``(A - P) / sqrt((n - 1) V)``,
+        for the fitted means ``P`` and variances ``V``. It tends to 2 under the null.
+
+        References
+        ----------
+        Lei, J. (2016). A goodness-of-fit test for stochastic block models. *Annals of Statistics*
+        44, 401-424.
         """
         self.model.require("goodness_of_fit", binary=True)
         draws, stream = draws and whole_number(draws, "draws", 19), np.random.default_rng(rng)
         with serial_blas():
-            verdict = bootstrap.goodness_of_fit(
+            outcome = bootstrap.goodness_of_fit(
                 self._blocks, self.model.known is not None, draws, stream
             )
         kind = "degree-corrected blocks" if self.model.degree_corrected else "blocks"
         reference = "Tracy-Widom" + f", scaled by {draws} draws" * bool(draws)
-        return GraphTest(*verdict, f"the edges follow {self.model.n_blocks} {kind}", reference)
+        return GraphTest(*outcome, f"the edges follow {self.model.n_blocks} {kind}", reference)
 
     def summary(self, alpha: float = 0.05) -> Summary:
-        """The report: the graphs, the blocks, their matrices, and what was left out."""
+        """The report: the graphs, the blocks, their matrices, and what was left out.
+
+        Parameters
+        ----------
+        alpha : float
+            The intervals cover with probability ``1 - alpha``.
+
+        Returns
+        -------
+        Summary
+        """
         model, blocks = self.model, self._blocks
         facts = {
             "Blocks": f"{model.n_blocks}" + f", rank {self.rank}" * (self.rank < model.n_blocks),
@@ -229,7 +285,7 @@ class BlockModelResults(GraphResults):
             "Converged": "yes" if self.converged else "NO",
         }
         sizes = np.bincount(blocks.labels, minlength=model.n_blocks)
-        wrong = np.bincount(blocks.labels, 1 - blocks.shares.max(axis=1), model.n_blocks)
+        wrong = np.bincount(blocks.labels, 1 - blocks.probabilities.max(axis=1), model.n_blocks)
         rows = [
             [f"{k}" + f" ({name})" * (model.known is not None), f"{sizes[k]:,}", f"{wrong[k]:.1f}"]
             for k, name in enumerate(model.blocks)
@@ -238,10 +294,12 @@ class BlockModelResults(GraphResults):
             self._header("Stochastic Blockmodel Results", facts),
             Table(rows, ["Block", "nodes", "expected to be misplaced"]),
         ]
-        errors = "Errors are clustered by pair" + ", and allow for doubtful labels" * (
+        errors = "Errors are clustered by pair" + ", and allow for uncertain labels" * (
             model.known is None
         )
-        return self._summary(tables, [self._convergence(), self._doubt() or f"{errors}."], alpha)
+        return self._summary(
+            tables, [self._convergence(), self._label_warning() or f"{errors}."], alpha
+        )
 
     def _saved(self) -> dict[str, Any]:
         model = self.model
@@ -249,7 +307,7 @@ class BlockModelResults(GraphResults):
             "blocks": index_to_dict(model.blocks),
             "known_labels": None if model.known is None else model.by_node(model.known, 0),
             "degree_corrected": model.degree_corrected,
-            "membership_probabilities": self._blocks.shares,
+            "membership_probabilities": self._blocks.probabilities,
             "rank": self.rank,
             "converged": self.converged,
         }
@@ -275,18 +333,18 @@ class BlockModelResults(GraphResults):
         return {name: self._attempt(Restriction(np.arange(count), rows, np.zeros(len(rows)), name))}
 
     def _table(self, shown: Array, alpha: float) -> Table:
-        if not self._doubt():
+        if not self._label_warning():
             return super()._table(shown, alpha)
         rows = [[name, number(value, 4)] for name, value in self.params.iloc[shown].items()]
         return Table(rows, ["", "coef"])
 
-    def _doubt(self) -> str:
-        if self._errors.trustworthy:
+    def _label_warning(self) -> str:
+        if self._errors.errors_valid:
             return ""
         return (
-            "The labels are too doubtful for valid errors of the block matrix: the "
-            f"{np.sum(1 - self._blocks.shares.max(axis=1)):,.1f} nodes that are expected to be in "
-            "the wrong block carry too much of it. Use fewer blocks, or known labels."
+            "The labels are too uncertain for valid errors of the block matrix: "
+            f"{np.sum(1 - self._blocks.probabilities.max(axis=1)):,.1f} nodes are expected to be "
+            "in the wrong block. Use fewer blocks, or known labels."
         )
 
     def _convergence(self) -> str:

@@ -17,13 +17,13 @@ from mlnet.report.summary import Summary
 from mlnet.results.base import critical_value
 from mlnet.results.names import Layout, dimensions
 from mlnet.spectral import adjacency, eigenvalues, laplacian
+from mlnet.spectral.layer_estimates import LayerEstimates
 from mlnet.spectral.solvers import eigenpairs
-from mlnet.spectral.spectrum import ROUGH, Spectrum, check_rank, clear_rank, decompose
-from mlnet.spectral.spread import LayerEstimates
+from mlnet.spectral.spectrum import ROUGH_TOLERANCE, Spectrum, check_rank, clear_rank, decompose
 
 MATRICES = ("adjacency", "laplacian", "random_walk")
 #: The one-step update visits every pair of nodes.
-MOST_ONE_STEP_NODES = 50_000
+MAX_ONE_STEP_NODES = 50_000
 
 
 class SpectralEmbedding(GraphModel):
@@ -45,6 +45,20 @@ class SpectralEmbedding(GraphModel):
         Whether the diagonal counts.
     nodes : sequence, optional
         Labels; ``0, 1, ...`` by default.
+
+    Notes
+    -----
+    With the leading eigenpairs ``U`` and ``Lambda`` of the matrix, ``X = U |Lambda|^(1/2)``. Each
+    row is asymptotically normal around the truth, up to a rotation that is common to all rows.
+
+    References
+    ----------
+    Rubin-Delanchy, P., Cape, J., Tang, M. and Priebe, C. E. (2022). A statistical interpretation of
+    spectral embedding: the generalised random dot product graph. *Journal of the Royal Statistical
+    Society B* 84, 1446-1473.
+
+    *An Overview of Asymptotic Normality in Stochastic Blockmodels: Cluster Analysis and Inference*,
+    Theorems 6 to 13 and 16.
 
     Examples
     --------
@@ -69,9 +83,9 @@ class SpectralEmbedding(GraphModel):
         self.matrix = one_of(matrix, MATRICES, "matrix")
         super().__init__(graph, "graph", directed, self_loops, nodes, None)
         self.require(f"matrix={matrix!r}", one=True, undirected=matrix != "adjacency")
-        self._least_rank = 1 + (matrix == "random_walk")
+        self._min_rank = 1 + (matrix == "random_walk")
         if not is_auto(rank, "rank"):
-            rank = self.checked_count(rank, "rank", self._least_rank)
+            rank = self.checked_count(rank, "rank", self._min_rank)
         self.rank = rank
         if matrix != "adjacency" and not self.graphs.nonnegative:
             raise ValueError(f"matrix={matrix!r} needs weights that are not negative")
@@ -91,21 +105,26 @@ class SpectralEmbedding(GraphModel):
         one_step : bool
             Take a Newton step on each node's likelihood, which helps in sparse graphs. It needs
             the adjacency matrix of a binary, undirected graph of at most 50,000 nodes.
+
+        Returns
+        -------
+        SpectralResults
         """
         graph = self.graphs
         if flag(one_step, "one_step"):
             self.require("one_step", binary=True, undirected=True)
-            if self.matrix != "adjacency" or graph.n_nodes > MOST_ONE_STEP_NODES:
+            if self.matrix != "adjacency" or graph.n_nodes > MAX_ONE_STEP_NODES:
                 raise ValueError(
-                    f"one_step needs matrix='adjacency' and at most {MOST_ONE_STEP_NODES:,} nodes"
+                    f"one_step needs matrix='adjacency' and at most {MAX_ONE_STEP_NODES:,} nodes"
                 )
         matrix = graph.layers[0] if self.matrix == "adjacency" else laplacian.normalised(graph)
         with serial_blas():
             if isinstance(rank := self.rank, str):
                 rank = clear_rank(
-                    lambda k: decompose(matrix, k, graph.symmetric, ROUGH).clear, self.most_rank
+                    lambda k: decompose(matrix, k, graph.symmetric, ROUGH_TOLERANCE).clear,
+                    self.max_rank,
                 )
-            spectrum = decompose(matrix, max(rank, self._least_rank), graph.symmetric)
+            spectrum = decompose(matrix, max(rank, self._min_rank), graph.symmetric)
             check_rank(spectrum.values)
             results = SpectralResults(self, spectrum, one_step)
         self.warn_of_left_out()
@@ -171,13 +190,20 @@ class SpectralResults(EmbeddingResults):
         """Each dimension's ``sample`` value, its ``estimate`` without bias, and its interval.
 
         The target is the eigenvalue of the expected matrix, diagonal included. One that is not
-        ``clear`` of the noise is estimated as 0, give or take the sample value.
+        ``clear`` of the noise is estimated as 0, with half its sample value as its error.
 
         Parameters
         ----------
+        alpha : float
+            The intervals cover with probability ``1 - alpha``.
         memberships : {"fixed", "random"}
             ``"random"`` takes the nodes as a sample. The target is then ``n`` times the
             population's eigenvalue, such as that of ``B diag(pi)``.
+
+        Returns
+        -------
+        DataFrame
+            By dimension: ``estimate``, ``bse``, ``lower``, ``upper``, ``sample`` and ``clear``.
         """
         estimates, variances = self.params.to_numpy(), self.bse.to_numpy() ** 2
         if one_of(memberships, ("fixed", "random"), "memberships") == "random":
@@ -196,7 +222,17 @@ class SpectralResults(EmbeddingResults):
         return pd.DataFrame(columns, dimensions(self.rank))
 
     def summary(self, alpha: float = 0.05) -> Summary:
-        """The report: the graph, the eigenvalues, and what was left out."""
+        """The report: the graph, the eigenvalues, and what was left out.
+
+        Parameters
+        ----------
+        alpha : float
+            The intervals cover with probability ``1 - alpha``.
+
+        Returns
+        -------
+        Summary
+        """
         facts = {
             "Matrix": self.model.matrix,
             "Rank": f"{self.rank}{', chosen' * isinstance(self.model.rank, str)}",
@@ -225,10 +261,24 @@ class SpectralResults(EmbeddingResults):
 
 
 def limiting_covariance(block_matrix: Any, shares: Any) -> Array:
-    """``(K, d, d)``: ``n^2`` times the covariance of an eigenvector row, for a node of each block.
+    """The asymptotic covariance of an eigenvector row at known parameters, for planning a study.
 
-    This is Theorem 2 at known parameters, for planning a study. ``block_matrix`` holds the
-    probabilities of an undirected graph, and ``shares`` the blocks' shares of the nodes.
+    Parameters
+    ----------
+    block_matrix : (K, K) array
+        The edge probabilities of an undirected blockmodel.
+    shares : (K,) array
+        Each block's share of the nodes.
+
+    Returns
+    -------
+    (K, d, d) array
+        ``n^2`` times the covariance for a node of each block, ``d`` being the rank of the matrix.
+
+    References
+    ----------
+    *An Overview of Asymptotic Normality in Stochastic Blockmodels: Cluster Analysis and Inference*,
+    Theorem 2.
     """
     matrix, shares = np.asarray(block_matrix, dtype=float), np.asarray(shares, dtype=float)
     if shares.ndim != 1 or matrix.shape != shares.shape * 2 or not np.allclose(matrix, matrix.T):

@@ -11,11 +11,11 @@ from mlnet.blockmodels.base import GraphModel
 from mlnet.errors import Refusal
 from mlnet.inference.wald import Wald, wald_statistic
 from mlnet.report.summary import Summary, Table
-from mlnet.report.tables import MOST_ROWS, estimates_table, header_table
+from mlnet.report.tables import MAX_ROWS, estimates_table, header_table
 from mlnet.results.base import Results
 from mlnet.results.constraints import Restriction
 from mlnet.results.names import Layout
-from mlnet.spectral.spread import LayerEstimates
+from mlnet.spectral.layer_estimates import LayerEstimates
 
 
 class MatrixLayout(Layout):
@@ -87,7 +87,7 @@ class GraphResults(Results):
             "Network": ("directed" if model.directed else "undirected")
             + ", weighted" * model.weighted,
             "No. Nodes": f"{graphs.n_nodes:,}"
-            + f" of {len(model.nodes):,}" * (not model.live.all()),
+            + f" of {len(model.nodes):,}" * (not model.node_is_fitted.all()),
             "No. Layers": f"{len(model.layers):,}",
             "No. Edges": f"{cells if model.directed else (cells + loops) // 2:,}",
         }
@@ -95,7 +95,7 @@ class GraphResults(Results):
 
     def _summary(self, tables: list[Table], notes: list[str], alpha: float) -> Summary:
         """The given tables, then the first of the estimates."""
-        shown = np.arange(min(len(self.params), MOST_ROWS))
+        shown = np.arange(min(len(self.params), MAX_ROWS))
         if len(shown) < len(self.params):
             notes = [
                 f"{len(shown)} of {len(self.params):,} parameters are shown; see params.",

@@ -16,8 +16,8 @@ from mlnet.spectral import bootstrap, motifs
 from mlnet.spectral.memberships import find_blocks
 from mlnet.spectral.spectrum import decompose
 
-#: At mean degrees of 5 and 8, the 5% rank test was measured to reject up to a quarter of the time.
-LEAST_DEGREE = 15
+#: At mean degrees of 5 and 8, the 5% rank test rejects a true null up to a quarter of the time.
+MIN_DEGREE = 15
 
 
 def rank_test(
@@ -30,16 +30,43 @@ def rank_test(
     self_loops: bool = False,
     rng: Any = 0,
 ) -> GraphTest:
-    """Test that a graph's expected matrix has no more than this rank.
+    """Test that a graph's expected matrix has no more than a given rank.
 
     Parameters
     ----------
     graph
         As for `SpectralEmbedding`.
+    rank : int
     method : {"bootstrap", "subsample"}
-        The first sets the residuals' largest values against those of ``draws`` graphs from the fit,
-        and needs binary edges and a mean degree of 15. The second is Theorem 20. It takes weights,
-        but sees a further dimension only through the sum of its entries, so it often has no power.
+        The first compares the extreme eigenvalues of the residuals with those of graphs drawn from
+        the fit, and needs binary edges and a mean degree of 15. The second sums a random subset of
+        the residuals. It takes weights, but often has no power.
+    draws : int
+        The number of bootstrap samples, at least 19.
+    directed, self_loops
+        As for `SpectralEmbedding`.
+    rng : seed or Generator
+
+    Returns
+    -------
+    GraphTest
+        The bootstrap gives a NaN p-value and a ``reason`` if fewer than ``rank`` dimensions stand
+        clear of the noise.
+
+    References
+    ----------
+    Lei, J. (2016). A goodness-of-fit test for stochastic block models. *Annals of Statistics* 44,
+    401-424.
+
+    *An Overview of Asymptotic Normality in Stochastic Blockmodels: Cluster Analysis and Inference*,
+    Theorem 20.
+
+    Examples
+    --------
+    >>> from mlnet.blockmodels import rank_test, sample_blockmodel
+    >>> graph = sample_blockmodel([0] * 60 + [1] * 40, [[0.6, 0.1], [0.1, 0.5]], rng=0)
+    >>> rank_test(graph, 1).pvalue < 0.001
+    True
     """
     model = GraphModel(graph, "graph", directed, self_loops, None, None)
     by_draws = one_of(method, ("bootstrap", "subsample"), "method") == "bootstrap"
@@ -52,12 +79,12 @@ def rank_test(
             return GraphTest(
                 *bootstrap.rank_by_subsample(model.graphs, rank, stream), null, "normal"
             )
-        if (degree := model.graphs.degrees.mean()) < LEAST_DEGREE:
+        if (degree := model.graphs.degrees.mean()) < MIN_DEGREE:
             raise Refusal(
-                f"the mean degree is {degree:.1f}, and below {LEAST_DEGREE} the bootstrap rejects "
+                f"the mean degree is {degree:.1f}, and below {MIN_DEGREE} the bootstrap rejects "
                 "too often; use SpectralEmbedding with rank='auto', or goodness_of_fit"
             )
-        verdict = bootstrap.rank_by_bootstrap(
+        outcome = bootstrap.rank_by_bootstrap(
             model.graphs, rank, whole_number(draws, "draws", 19), stream
         )
     reason = (
@@ -65,7 +92,7 @@ def rank_test(
         "would be unlike the data; test a lower rank."
     )
     reference = f"Tracy-Widom, scaled by {draws} draws"
-    return GraphTest(*verdict, null, reference, reason if np.isnan(verdict.pvalue) else None)
+    return GraphTest(*outcome, null, reference, reason if np.isnan(outcome.pvalue) else None)
 
 
 def membership_test(
@@ -79,15 +106,39 @@ def membership_test(
     self_loops: bool = False,
     rng: Any = 0,
 ) -> GraphTest:
-    """Test that two binary graphs have the same blocks, whatever their block matrices: Theorem 21.
+    """Test that two binary graphs have the same blocks, whatever their block matrices.
 
-    With ``degree_corrected`` the null also holds each node's degree parameter fixed. The distance
-    between the graphs' leading vectors is set against ``draws`` pairs from their joint fit.
+    Parameters
+    ----------
+    first, second
+        Graphs on the same nodes, as for `SpectralEmbedding`.
+    n_blocks : int
+    degree_corrected : bool
+        Give each node a degree parameter, which the null holds equal in the two graphs.
+    draws : int
+        The number of bootstrap samples, at least 19.
+    directed, self_loops
+        As for `SpectralEmbedding`.
+    rng : seed or Generator
+
+    Returns
+    -------
+    GraphTest
+
+    Notes
+    -----
+    The statistic is the Procrustes distance between the graphs' leading eigenvectors. It is
+    standardised by pairs of graphs drawn from their joint blockmodel.
+
+    References
+    ----------
+    *An Overview of Asymptotic Normality in Stochastic Blockmodels: Cluster Analysis and Inference*,
+    Theorem 21.
     """
     model = GraphModel([first, second], "the pair of graphs", directed, self_loops, None, None)
     model.require("membership_test", binary=True)
     count, draws = model.checked_count(n_blocks, "n_blocks", 2), whole_number(draws, "draws", 19)
-    if not model.filled.all():
+    if not model.layer_has_edges.all():
         raise Refusal("one of the graphs has no edge")
     pair, seed = model.graphs, seed_from(rng)
     with serial_blas():
@@ -99,15 +150,15 @@ def membership_test(
                     f"the noise, and the test needs n_blocks={count}; use fewer blocks"
                 )
         blocks, _ = find_blocks(pair, count, flag(degree_corrected, "degree_corrected"), 50, seed)
-        verdict = bootstrap.same_memberships(blocks, spectra, draws, np.random.default_rng(seed))
+        outcome = bootstrap.same_memberships(blocks, spectra, draws, np.random.default_rng(seed))
     model.warn_of_left_out(3)
-    return GraphTest(*verdict, f"the graphs have the same {count} blocks", f"{draws} draws")
+    return GraphTest(*outcome, f"the graphs have the same {count} blocks", f"{draws} draws")
 
 
 def subgraph_frequencies(
     graph: Any, alpha: float = 0.05, per_density: bool = False
 ) -> pd.DataFrame:
-    """The frequencies of edges, two-stars and triangles, with intervals: Theorem 17.
+    """The frequencies of edges, two-stars and triangles, with confidence intervals.
 
     A frequency is the chance that given nodes have a motif's edges, whatever other edges they have.
     The nodes are taken as a sample, and the intervals are conservative where they are much alike.
@@ -116,8 +167,20 @@ def subgraph_frequencies(
     ----------
     graph
         Binary and undirected.
+    alpha : float
+        The intervals cover with probability ``1 - alpha``.
     per_density : bool
         Divide each by the density to the power of its number of edges.
+
+    Returns
+    -------
+    DataFrame
+        By motif: ``estimate``, ``bse``, ``lower`` and ``upper``.
+
+    References
+    ----------
+    Bickel, P. J., Chen, A. and Levina, E. (2011). The method of moments and degree distributions
+    for network models. *Annals of Statistics* 39, 2280-2301.
     """
     model = GraphModel(graph, "graph", None, False, None, None)
     model.require("subgraph_frequencies", one=True, binary=True, undirected=True)

@@ -20,10 +20,10 @@ from mlnet.report.summary import Summary
 from mlnet.results.hypothesis import WaldTest
 from mlnet.results.names import dimensions
 from mlnet.spectral import joint, scores
+from mlnet.spectral.layer_estimates import LayerEstimates
 from mlnet.spectral.omnibus import omnibus, omnibus_spectra
 from mlnet.spectral.rows import Rows
 from mlnet.spectral.spectrum import clear_rank
-from mlnet.spectral.spread import LayerEstimates
 
 #: Each method's decomposition, and the step from that to positions.
 METHODS: dict[str, tuple[Callable[..., joint.Spectra], Callable[..., joint.Joint]]] = {
@@ -59,6 +59,18 @@ class MultilayerEmbedding(GraphModel):
     nodes, layers : sequence, optional
         Labels; ``0, 1, ...`` by default.
 
+    References
+    ----------
+    Arroyo, J., Athreya, A., Cape, J., Chen, G., Priebe, C. E. and Vogelstein, J. T. (2021).
+    Inference for multiple heterogeneous networks with a common invariant subspace. *Journal of
+    Machine Learning Research* 22(142).
+
+    Zhang, A. R., Cai, T. T. and Wu, Y. (2022). Heteroskedastic PCA: algorithm, optimality, and
+    applications. *Annals of Statistics* 50, 53-80.
+
+    *An Overview of Asymptotic Normality in Stochastic Blockmodels: Cluster Analysis and Inference*,
+    Theorems 22 to 29.
+
     Examples
     --------
     >>> from mlnet.blockmodels import MultilayerEmbedding, sample_blockmodel
@@ -93,13 +105,17 @@ class MultilayerEmbedding(GraphModel):
         ----------
         weights : sequence, or dict or Series by layer, optional
             For ``method="weighted"``. By default they are estimated, and may be negative.
+
+        Returns
+        -------
+        MultilayerEmbeddingResults
         """
         graphs, options = self.graphs, {}
         if weights is not None:
             options["weights"] = self._checked_weights(weights)
         with serial_blas():
             if isinstance(rank := self.rank, str):
-                rank = clear_rank(lambda k: joint.side_by_side(graphs, k, 0).clear, self.most_rank)
+                rank = clear_rank(lambda k: joint.side_by_side(graphs, k, 0).clear, self.max_rank)
             decompose, _ = METHODS[self.method]
             results = MultilayerEmbeddingResults(self, decompose(graphs, rank, **options))
         self.warn_of_left_out()
@@ -108,7 +124,9 @@ class MultilayerEmbedding(GraphModel):
     def _checked_weights(self, weights: Any) -> Array:
         if self.method != "weighted":
             raise ValueError("weights need method='weighted'")
-        values = by_label(weights, self.layers, "weights", "layer").to_numpy(float)[self.filled]
+        values = by_label(weights, self.layers, "weights", "layer").to_numpy(float)[
+            self.layer_has_edges
+        ]
         if not (np.isfinite(values).all() and values.any()):
             raise ValueError("weights must be finite, and not all zero")
         return values
@@ -144,9 +162,9 @@ class MultilayerEmbeddingResults(EmbeddingResults):
         self.weights = (
             None
             if spectra.weights is None
-            else pd.Series(spectra.weights, model.layers[model.filled])
+            else pd.Series(spectra.weights, model.layers[model.layer_has_edges])
         )
-        self._slots = np.cumsum(model.filled) - 1
+        self._slots = np.cumsum(model.layer_has_edges) - 1
 
     @cached_property
     def _scores(self) -> scores.Scores:
@@ -159,7 +177,7 @@ class MultilayerEmbeddingResults(EmbeddingResults):
 
     @cached_property
     def _estimates(self) -> LayerEstimates:
-        return self._scores.estimates(self.layout.entries).among(self.model.filled)
+        return self._scores.estimates(self.layout.entries).among(self.model.layer_has_edges)
 
     @property
     def scores(self) -> Array:
@@ -168,11 +186,21 @@ class MultilayerEmbeddingResults(EmbeddingResults):
 
     @property
     def scores_bse(self) -> Array:
-        """Their standard errors."""
+        """The standard errors of ``scores``."""
         return self.layout.as_matrices(self.bse)
 
     def layer_positions(self, layer: Any) -> pd.DataFrame:
-        """The nodes in one layer of the omnibus or unfolded embedding, as receivers."""
+        """The nodes in one layer of the omnibus or unfolded embedding, as receivers.
+
+        Parameters
+        ----------
+        layer : label
+
+        Returns
+        -------
+        DataFrame
+            Nodes by dimension.
+        """
         return self._frame(self._rows(layer=layer))
 
     def compare_layers(self, a: Any, b: Any, node: Any = None) -> WaldTest:
@@ -180,6 +208,18 @@ class MultilayerEmbeddingResults(EmbeddingResults):
 
         Layers are compared by their score matrices. Where nodes may move, Fisher's method joins
         that test to one of all the nodes' rows, since moves can leave the scores as they were.
+
+        Parameters
+        ----------
+        a, b : label
+            The layers.
+        node : label, optional
+            Compare only the edges that this node sends.
+
+        Returns
+        -------
+        WaldTest
+            With a NaN p-value and a ``reason`` if no dimension is clear, or no edge differs.
         """
         first, second = self._layer(a), self._layer(b)
         if first == second:
@@ -206,13 +246,23 @@ class MultilayerEmbeddingResults(EmbeddingResults):
             return WaldTest(wald, len(entries), np.inf, null, self._unclear())
         logs = (
             scores.log_chi2_tail(wald, len(entries)),
-            scores.log_pvalue_of_moves(pair, clear.sum()),
+            scores.log_pvalue_of_row_changes(pair, clear.sum()),
         )
         note = "Fisher's combination of a test of the scores and one of the nodes' rows. "
         return WaldTest(-2 * sum(logs), 4, np.inf, null, note + self._unclear())
 
     def summary(self, alpha: float = 0.05) -> Summary:
-        """The report: the graphs, the first score matrices, and what was left out."""
+        """The report: the graphs, the first score matrices, and what was left out.
+
+        Parameters
+        ----------
+        alpha : float
+            The intervals cover with probability ``1 - alpha``.
+
+        Returns
+        -------
+        Summary
+        """
         first, last = self.model.layers[[0, -1]].astype(str)
         facts = {
             "Method": self.method,
@@ -244,6 +294,6 @@ class MultilayerEmbeddingResults(EmbeddingResults):
 
     def _layer(self, label: Any) -> int:
         number = label_number(self.model.layers, label, "layer")
-        if not self.model.filled[number]:
+        if not self.model.layer_has_edges[number]:
             raise Refusal(f"layer {label} has no edge")
         return int(self._slots[number])

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 #: By default a plot shows no more nodes than this, since each ellipse costs a pass over all.
-MOST_PLOTTED = 1_000
+MAX_PLOTTED = 1_000
 
 
 class EmbeddingResults(GraphResults):
@@ -57,7 +57,21 @@ class EmbeddingResults(GraphResults):
         return self._frame(self._rows("receiver"))
 
     def position_cov(self, node: Any, side: str = "sender", layer: Any = None) -> pd.DataFrame:
-        """The covariance of one node's position."""
+        """The covariance of one node's position.
+
+        Parameters
+        ----------
+        node : label
+        side : {"sender", "receiver"}
+            These differ only in a directed graph.
+        layer : label, optional
+            For the position in one layer of an omnibus or unfolded embedding.
+
+        Returns
+        -------
+        DataFrame
+            Dimension by dimension; NaN if the node was left out.
+        """
         rows, axes = self._rows(side, layer), self.clear_dimensions.index
         index = self._places[label_number(self.model.nodes, node, "node")]
         return pd.DataFrame(rows.covariance(index) if index >= 0 else np.nan, axes, axes)
@@ -65,7 +79,22 @@ class EmbeddingResults(GraphResults):
     def position_conf_int(
         self, alpha: float = 0.05, side: str = "sender", layer: Any = None, nodes: Any = None
     ) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """The lower and the upper limits for each coordinate of some nodes; by default of all."""
+        """A confidence interval for each coordinate of the positions.
+
+        Parameters
+        ----------
+        alpha : float
+            The intervals cover with probability ``1 - alpha``.
+        side, layer
+            As in `position_cov`.
+        nodes : sequence, optional
+            By default all. Each costs a pass over the nodes.
+
+        Returns
+        -------
+        lower, upper : DataFrame
+            Nodes by dimension.
+        """
         positions = self._frame(self._rows(side, layer)).iloc[self._numbers(nodes)]
         variances = [np.diag(self.position_cov(node, side, layer)) for node in positions.index]
         margin = critical_value(alpha, np.inf) * np.sqrt(variances)
@@ -79,15 +108,27 @@ class EmbeddingResults(GraphResults):
         dimensions: Any = None,
         layer: Any = None,
     ) -> ScoreRegion:
-        """The region that covers a node's position with probability ``1 - alpha``.
+        """A confidence region for a node's position, from inverting the score test.
 
-        ``dimensions`` picks some of the columns of ``positions``; the default is all of them.
+        Parameters
+        ----------
+        node : label
+        alpha : float
+            The region covers with probability ``1 - alpha``.
+        side, layer
+            As in `position_cov`.
+        dimensions : sequence of int, optional
+            Some of the columns of ``positions``; by default all.
+
+        Returns
+        -------
+        ScoreRegion
         """
         rows, index = self._rows(side, layer), self._place(node)
         cov = self.position_cov(node, side, layer)
         chosen = chosen_dimensions(dimensions, cov.index)
         columns, own = cov.index.get_indexer(chosen), rows.positions[index]
-        # The coordinates that were not chosen follow those that were.
+        # The coordinates that were not chosen are set by their regression on those that were.
         follow = np.linalg.lstsq(cov.loc[chosen, chosen], cov.loc[chosen])[0]
 
         def statistic(gap: Array) -> float:
@@ -106,9 +147,25 @@ class EmbeddingResults(GraphResults):
         layer: Any = None,
         degree_corrected: bool = False,
     ) -> WaldTest:
-        """Test that two nodes have one position, in the dimensions that are clear of the noise.
+        """Test that two nodes have the same position, in the dimensions clear of the noise.
 
-        With ``degree_corrected``, the null is that their positions differ only in length.
+        Parameters
+        ----------
+        a, b : label
+        side, layer
+            As in `position_cov`.
+        degree_corrected : bool
+            Test that the positions are proportional, so that the nodes differ only in degree.
+
+        Returns
+        -------
+        WaldTest
+            With a NaN p-value and a ``reason`` if too few dimensions are clear.
+
+        Notes
+        -----
+        The statistic is ``(x_a - x_b)' (V_a + V_b)^-1 (x_a - x_b)``, as in the survey's Theorem 18.
+        In a binary graph both covariances are taken at the midpoint of the two positions.
         """
         rows, first, second = self._rows(side, layer), self._place(a), self._place(b)
         if first == second:
@@ -125,14 +182,22 @@ class EmbeddingResults(GraphResults):
     def cluster(
         self, n_blocks: int, method: str = "mixture", degree_corrected: bool = False, rng: Any = 0
     ) -> pd.Series:
-        """Each node's cluster, from 0 for the largest; -1 for a node without a position.
+        """Cluster the nodes by their positions.
 
         Parameters
         ----------
+        n_blocks : int
         method : {"mixture", "kmeans"}
             scikit-learn's Gaussian mixture with full covariances, or its k-means.
         degree_corrected : bool
             Cluster the directions of the positions, and ignore their lengths.
+        rng : seed or Generator
+            For the random starts.
+
+        Returns
+        -------
+        Series
+            Each node's cluster, from 0 for the largest; -1 for a node without a position.
         """
         count = self.model.checked_count(n_blocks, "n_blocks")
         mixture = one_of(method, ("mixture", "kmeans"), "method") == "mixture"
@@ -156,14 +221,22 @@ class EmbeddingResults(GraphResults):
 
         Parameters
         ----------
+        side, layer
+            As in `position_cov`.
+        dimensions : (int, int), optional
         groups : Series, dict or sequence, optional
             Colours the nodes; by label, or in the model's order.
         labels : bool
             Name the nodes, wherever a name covers no other.
         alpha : float or None
             ``None`` leaves out the ellipses.
+        ax : Axes, optional
         nodes : sequence, optional
             Those to draw. By default all, or an evenly spaced 1,000, as the title then says.
+
+        Returns
+        -------
+        Axes
         """
         from mlnet.report import plots
 
@@ -171,10 +244,10 @@ class EmbeddingResults(GraphResults):
         wanted = list(positions.columns[:2]) if dimensions is None else dimensions
         chosen = chosen_dimensions(wanted, positions.columns, plane=True)
         numbers = self._numbers(nodes)
-        numbers = numbers[self.model.live[numbers]]
-        thinned = nodes is None and len(numbers) > MOST_PLOTTED
+        numbers = numbers[self.model.node_is_fitted[numbers]]
+        thinned = nodes is None and len(numbers) > MAX_PLOTTED
         if thinned:
-            numbers = numbers[np.linspace(0, len(numbers) - 1, MOST_PLOTTED).astype(int)]
+            numbers = numbers[np.linspace(0, len(numbers) - 1, MAX_PLOTTED).astype(int)]
         table, shapes = positions.iloc[numbers][chosen], None
         if alpha is not None:
             rows, columns = self._rows(side, layer), positions.columns.get_indexer(chosen)
@@ -190,7 +263,7 @@ class EmbeddingResults(GraphResults):
         names = as_text(table.index) if labels else None
         ax = plots.positions(table, shapes, names, groups, side * self.model.directed, ax)
         if thinned:
-            ax.set_title(f"{MOST_PLOTTED:,} of {self.model.live.sum():,} nodes")
+            ax.set_title(f"{MAX_PLOTTED:,} of {self.model.node_is_fitted.sum():,} nodes")
         return ax
 
     @property
@@ -204,7 +277,7 @@ class EmbeddingResults(GraphResults):
     @cached_property
     def _places(self) -> Array:
         """Each node's number among those that were fitted, or -1."""
-        return self.model.by_node(np.arange(self.model.live.sum()), -1)
+        return self.model.by_node(np.arange(self.model.node_is_fitted.sum()), -1)
 
     def _place(self, node: Any) -> int:
         if (index := self._places[label_number(self.model.nodes, node, "node")]) < 0:

@@ -8,10 +8,10 @@ import numpy as np
 from mlnet._typing import Array
 from mlnet.arguments import flag
 from mlnet.data.limits import check_dense_size
-from mlnet.spectral.sampling import Chance, block_chance, draw_edges, inner_products
+from mlnet.spectral.sampling import EdgeProbability, block_probability, draw_edges, inner_products
 
 #: Up to this many nodes every probability is checked; beyond, those of the pairs that are tried.
-MOST_CHECKED = 2_000
+MAX_CHECKED = 2_000
 
 
 def sample_blockmodel(
@@ -38,6 +38,18 @@ def sample_blockmodel(
     sparse : bool
         Return CSR arrays, at a cost that grows with the edges alone.
     rng : seed or Generator
+
+    Returns
+    -------
+    (n, n) array or CSR array
+        A list of them for several block matrices.
+
+    Examples
+    --------
+    >>> sample_blockmodel([0, 0, 1], [[1, 0], [0, 1]])
+    array([[0., 1., 0.],
+           [1., 0., 0.],
+           [0., 0., 0.]])
     """
     labels, matrices = np.asarray(labels), _block_matrices(block_matrix, directed)
     if (
@@ -50,7 +62,7 @@ def sample_blockmodel(
     if weights.shape != labels.shape or np.any(weights < 0):
         raise ValueError("degrees needs one number for each node, and none may be negative")
     draw = _Sampler(labels.astype(int), weights, directed, self_loops, sparse, rng)
-    graphs = [draw(block_chance(labels, b, np.array([weights] * 2)), b) for b in matrices]
+    graphs = [draw(block_probability(labels, b, np.array([weights] * 2)), b) for b in matrices]
     return graphs if np.ndim(block_matrix) == 3 else graphs[0]
 
 
@@ -65,7 +77,22 @@ def sample_mixed_membership(
 ) -> Any:
     """Edges with probability ``memberships[i] @ block_matrix @ memberships[j]``.
 
-    Each row of ``memberships`` adds up to 1. The rest is as in `sample_blockmodel`.
+    Parameters
+    ----------
+    memberships : (n, K) array
+        Each row adds up to 1.
+    block_matrix, directed, self_loops, sparse, rng
+        As in `sample_blockmodel`.
+
+    Returns
+    -------
+    (n, n) array or CSR array
+        A list of them for several block matrices.
+
+    References
+    ----------
+    Airoldi, E. M., Blei, D. M., Fienberg, S. E. and Xing, E. P. (2008). Mixed membership stochastic
+    blockmodels. *Journal of Machine Learning Research* 9, 1981-2014.
     """
     shares, matrices = (
         _finite(memberships, "memberships", 2),
@@ -95,11 +122,21 @@ def sample_dot_product(
     sparse: bool = False,
     rng: Any = None,
 ) -> Any:
-    """Edges with probability ``positions[i] @ J @ positions[j]``.
+    """Edges with probability ``positions[i] @ J @ positions[j]``, a random dot product graph.
 
-    ``J`` is diagonal, with ``signature[0]`` ones and then ``signature[1]`` minus ones; by default
-    all ones. ``receivers`` are second positions, which make the graph directed. The rest is as in
-    `sample_blockmodel`.
+    Parameters
+    ----------
+    positions : (n, d) array
+    signature : (int, int), optional
+        ``J`` is diagonal, with this many ones and then minus ones; by default all ones.
+    receivers : (n, d) array, optional
+        Separate positions for the receivers, which make the graph directed.
+    self_loops, sparse, rng
+        As in `sample_blockmodel`.
+
+    Returns
+    -------
+    (n, n) array or CSR array
     """
     left = _finite(positions, "positions", 2)
     right = left if receivers is None else _finite(receivers, "receivers", 2)
@@ -127,14 +164,25 @@ def sample_latent_position(
 ) -> Any:
     """Edges with probability ``density * kernel(positions[i], positions[j])``.
 
-    The kernel takes the positions of many pairs at once, and returns one value from 0 to 1 for
-    each. It is called on about ``density`` of the pairs. The rest is as in `sample_blockmodel`.
+    Parameters
+    ----------
+    positions : (n,) or (n, d) array
+    kernel : function
+        Takes the positions of many pairs at once, and returns one value from 0 to 1 for each. It is
+        called on about ``density`` of the pairs.
+    density : float
+    directed, self_loops, sparse, rng
+        As in `sample_blockmodel`.
+
+    Returns
+    -------
+    (n, n) array or CSR array
     """
     points = _finite(positions, "positions", min(max(np.ndim(positions), 1), 2))
     if not 0 < density <= 1:
         raise ValueError(f"density must be above 0 and at most 1; got {density}")
 
-    def chance(i: Array, j: Array) -> Array:
+    def probability(i: Array, j: Array) -> Array:
         values = np.asarray(kernel(points[i], points[j]), dtype=float)
         if values.size != len(i):
             raise ValueError(f"kernel must return one value for each pair; got {values.shape}")
@@ -145,7 +193,7 @@ def sample_latent_position(
     draw = _Sampler(
         np.zeros(len(points), int), np.ones(len(points)), directed, self_loops, sparse, rng
     )
-    return draw(chance, np.full((1, 1), density))
+    return draw(probability, np.full((1, 1), density))
 
 
 class _Sampler:
@@ -169,14 +217,14 @@ class _Sampler:
         )
         self._rng, self._n_drawn = np.random.default_rng(rng), 0
 
-    def __call__(self, chance: Chance, ceiling: Array) -> Any:
+    def __call__(self, probability: EdgeProbability, ceiling: Array) -> Any:
         def checked(i: Array, j: Array) -> Array:
-            return _in_range(chance(i, j), i, j, "the probability")
+            return _in_range(probability(i, j), i, j, "the probability")
 
         size, self._n_drawn = len(self._nodes[0]), self._n_drawn + 1
         if not self._sparse:
             check_dense_size((self._n_drawn, size, size), False)
-        if size <= MOST_CHECKED:
+        if size <= MAX_CHECKED:
             checked(*np.nonzero(~np.eye(size, dtype=bool) | (not self._hollow)))
         graph = draw_edges(checked, *self._nodes, ceiling, self._symmetric, self._hollow, self._rng)
         return graph if self._sparse else graph.toarray()

@@ -59,8 +59,8 @@ def spectrum_to_dict(spectrum: Spectrum) -> dict[str, Any]:
         "values": spectrum.values,
         "left_vectors": spectrum.left,
         "right_vectors": None if spectrum.right is spectrum.left else spectrum.right,
-        "row_squares": spectrum.energy[0],
-        "column_squares": spectrum.energy[1],
+        "row_squares": spectrum.sum_squares[0],
+        "column_squares": spectrum.sum_squares[1],
     }
 
 

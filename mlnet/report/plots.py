@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from mlnet._typing import Array
 
 LABEL_POINTS = 7
-MOST_LABELS = 80
+MAX_LABELS = 80
 MANY_LAYERS = 100
 
 
@@ -104,7 +104,24 @@ def paths(
     alpha: float,
     ax: Any,
 ) -> Any:
-    """Each table has a ``value`` for each layer, and a ``narrow`` and a ``wide`` margin."""
+    """Draw each entry over the layers, with two bands.
+
+    Parameters
+    ----------
+    tables : dict of str to DataFrame
+        By entry: each layer's ``value``, and its ``narrow`` and ``wide`` margin of error.
+    times : array or None
+        The layers' places on the axis; ``None`` if they are unordered.
+    breaks : sequence of int
+        The position of the first layer after each break.
+    alpha : float
+        The level of the narrow band, for the legend.
+    ax : Axes, array of Axes or None
+
+    Returns
+    -------
+    Axes or array of Axes
+    """
     places = np.arange(len(next(iter(tables.values())))) if times is None else times
 
     def draw(own: Axes, table: pd.DataFrame, color: str) -> None:
@@ -137,7 +154,18 @@ def paths(
 
 
 def differences(tables: Mapping[str, pd.DataFrame], times: Array, alpha: float, ax: Any) -> Any:
-    """The tables are those of `paths`."""
+    """Draw the differences between adjacent layers, with two intervals each.
+
+    Parameters
+    ----------
+    tables, times, alpha
+        As in `paths`.
+    ax : Axes, array of Axes or None
+
+    Returns
+    -------
+    Axes or array of Axes
+    """
     thin = min(1.0, 50 / len(times))
 
     def draw(own: Axes, table: pd.DataFrame, color: str) -> None:
@@ -171,7 +199,25 @@ def positions(
     side: str,
     ax: Axes | None,
 ) -> Axes:
-    """``shapes`` are the ``(n, 2, 2)`` matrices of the ellipses."""
+    """Draw nodes in a plane.
+
+    Parameters
+    ----------
+    table : DataFrame
+        Nodes by two dimensions.
+    shapes : (n, 2, 2) array or None
+        Each ellipse's covariance matrix times its squared radius.
+    names : sequence of str or None
+    groups : Series or None
+        Colours the nodes.
+    side : str
+        Goes before the names of the axes.
+    ax : Axes or None
+
+    Returns
+    -------
+    Axes
+    """
     ax, points = _axes(ax), table.to_numpy()
     codes, levels = (
         (np.zeros(len(points), int), [None]) if groups is None else pd.factorize(groups, sort=True)
@@ -226,7 +272,7 @@ def _label_points(ax: Axes, points: Array, names: Sequence[str]) -> None:
     ax.figure.figure.draw_without_rendering()
     pixels, size = ax.transData.transform(points), LABEL_POINTS * ax.figure.dpi / 72
     taken = np.hstack([pixels - 2, pixels + 2])
-    for node in np.argsort(-np.sum(points**2, axis=1))[: 4 * MOST_LABELS]:
+    for node in np.argsort(-np.sum(points**2, axis=1))[: 4 * MAX_LABELS]:
         extent = np.array([0.65 * size * len(names[node]), 1.1 * size])
         for corner in np.array([[1, 1], [-1, 1], [1, -1], [-1, -1]]):
             low = pixels[node] + 3 * corner - extent * (corner < 0)
@@ -249,12 +295,25 @@ def _label_points(ax: Axes, points: Array, names: Sequence[str]) -> None:
                 )
                 taken = np.vstack([taken, [*low, *low + extent]])
                 break
-        if len(taken) - len(points) == MOST_LABELS:
+        if len(taken) - len(points) == MAX_LABELS:
             break
 
 
 def distances(table: pd.DataFrame, relative: bool, ax: Axes | None) -> Axes:
-    """A heat map of a square table, whose colours stop at the 99th percentile."""
+    """Draw a heat map, whose colours stop at the 99th percentile.
+
+    Parameters
+    ----------
+    table : DataFrame
+        Layers by layers.
+    relative : bool
+        Show the values as percentages.
+    ax : Axes or None
+
+    Returns
+    -------
+    Axes
+    """
     ax, names = _axes(ax), list(table.index.astype(str))
     image = ax.imshow(
         table, cmap="viridis", vmin=0, vmax=np.quantile(table, 0.99), interpolation="nearest"
@@ -272,7 +331,20 @@ def distances(table: pd.DataFrame, relative: bool, ax: Axes | None) -> Axes:
 
 
 def scree(values: pd.DataFrame, chosen: Sequence[int], ax: Axes | None) -> Axes:
-    """One line for each column, filled in as far as its chosen rank."""
+    """Draw singular values over the first of their kind.
+
+    Parameters
+    ----------
+    values : DataFrame
+        One line for each column.
+    chosen : sequence of int
+        How many markers to fill in on each line.
+    ax : Axes or None
+
+    Returns
+    -------
+    Axes
+    """
     ax = _axes(ax)
     for (name, column), count, marker in zip(values.items(), chosen, "osD^v", strict=True):
         shares = column.dropna() / (column.iloc[0] or 1)

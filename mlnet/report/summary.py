@@ -23,7 +23,16 @@ _NUMBER = re.compile(r"[-+]?[\d.]+(e[-+]?\d+)?%?")
 
 @dataclass(frozen=True)
 class Table:
-    """Rows of text. Unless ``align`` says otherwise, only the first column is set to the left."""
+    """A table of text.
+
+    Attributes
+    ----------
+    rows : sequence of sequences of str
+    header : sequence of str, optional
+    title : str, optional
+    align : str
+        ``"l"`` or ``"r"`` for each column. By default only the first is aligned to the left.
+    """
 
     rows: Sequence[Sequence[str]]
     header: Sequence[str] | None = None
@@ -60,7 +69,14 @@ class Table:
 
 
 class Summary(summary.Summary):
-    """statsmodels' summary, with notes and with escaping."""
+    """statsmodels' summary, with notes, and with labels escaped in every format.
+
+    Parameters
+    ----------
+    tables : sequence of Table
+    notes : sequence of str
+        Printed below the tables.
+    """
 
     def __init__(self, tables: Sequence[Table], notes: Sequence[str]) -> None:
         super().__init__()
@@ -69,7 +85,12 @@ class Summary(summary.Summary):
         self.tables = [table.simple(self._width) for table in tables]
 
     def as_text(self) -> str:
-        """The report as it is printed."""
+        """The report as it is printed.
+
+        Returns
+        -------
+        str
+        """
         first, *others = (table.as_text() for table in self.tables)
         lines = [first, *(text.split("\n", 1)[1] for text in others), "", "Notes:"]
         for number, note in enumerate(self.notes, 1):
@@ -77,7 +98,12 @@ class Summary(summary.Summary):
         return "\n".join(lines)
 
     def as_html(self) -> str:
-        """The report as HTML tables."""
+        """The report as HTML tables.
+
+        Returns
+        -------
+        str
+        """
         lines = []
         for table in self._parts:
             lines.append('<table class="simpletable">')
@@ -91,7 +117,12 @@ class Summary(summary.Summary):
         return "\n".join(lines + [f"<p>{html.escape(note)}</p>" for note in self.notes])
 
     def as_latex(self) -> str:
-        """The report as LaTeX tables; they need the ``booktabs`` package."""
+        """The report as LaTeX tables, which need the ``booktabs`` package.
+
+        Returns
+        -------
+        str
+        """
         lines = []
         for table in self._parts:
             if table.title:
@@ -104,16 +135,21 @@ class Summary(summary.Summary):
         return "\n".join(lines + [note.translate(_LATEX) + "\n" for note in self.notes])
 
     def as_csv(self) -> str:
-        """The report as comma-separated rows, with nothing that a spreadsheet would run."""
+        """The report as comma-separated rows, with nothing that a spreadsheet would run.
+
+        Returns
+        -------
+        str
+        """
         rows = [row for table in self._parts for row in [[table.title or ""], *table.lines]]
         output = io.StringIO()
         csv.writer(output, lineterminator="\n").writerows(
-            map(inert, row) for row in [*rows, [""], *([note] for note in self.notes)]
+            map(escape_formula, row) for row in [*rows, [""], *([note] for note in self.notes)]
         )
         return output.getvalue()
 
 
-def inert(cell: str) -> str:
-    """Text that a spreadsheet shows, and does not run."""
+def escape_formula(cell: str) -> str:
+    """Prefix an apostrophe to text that a spreadsheet would take for a formula."""
     formula = cell.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(cell)
     return "'" * formula + cell

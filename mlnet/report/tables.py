@@ -7,17 +7,41 @@ from mlnet._typing import Array
 from mlnet.report.summary import Table
 
 #: A summary shows no more parameters of one kind than this.
-MOST_ROWS = 20
+MAX_ROWS = 20
 
 
 def header_table(left: Mapping[str, str], right: Mapping[str, str], title: str) -> Table:
-    """Two columns of facts, of one length."""
+    """The block of facts at the top of a summary.
+
+    Parameters
+    ----------
+    left, right : dict of str to str
+        The two columns, of equal length.
+    title : str
+
+    Returns
+    -------
+    Table
+    """
     rows = [[f"{a}:", left[a], f"{b}:", right[b]] for a, b in zip(left, right, strict=True)]
     return Table(rows, title=title, align="lrlr")
 
 
 def estimates_table(results: Any, shown: Array, alpha: float) -> Table:
-    """Some parameters of any results that have statsmodels' attributes."""
+    """The table of coefficients, standard errors, tests and intervals.
+
+    Parameters
+    ----------
+    results
+        With statsmodels' ``params``, ``bse``, ``tvalues``, ``pvalues``, ``conf_int`` and ``use_t``.
+    shown : array of int
+        The positions of the parameters to show.
+    alpha : float
+
+    Returns
+    -------
+    Table
+    """
     interval = results.conf_int(alpha)
     rows = [
         [

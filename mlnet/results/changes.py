@@ -12,9 +12,9 @@ from mlnet.results.fit import FittedModel
 from mlnet.results.hypothesis import WaldTest
 
 #: How many pairs of layers, screened as if layers were independent, get the exact test.
-SHORTLIST = 8
+MAX_CHANGES_TESTED = 8
 #: Among more unordered layers than this, only those furthest from the mean are paired up.
-MOST_PAIRED = 100
+MAX_PAIRED = 100
 
 
 class Change(NamedTuple):
@@ -49,7 +49,7 @@ def largest_changes(
         layers = np.flatnonzero(live)
         n_pairs = len(layers) * (len(layers) - 1) // 2
         distance = np.linalg.norm(entries[layers] - entries[layers].mean(axis=0), axis=1)
-        layers = np.sort(layers[np.argsort(-distance)[:MOST_PAIRED]])
+        layers = np.sort(layers[np.argsort(-distance)[:MAX_PAIRED]])
         first, second = (layers[index] for index in np.triu_indices(len(layers), 1))
 
     blocks = covariance.connection.blocks[:, tested][:, :, tested]
@@ -57,7 +57,7 @@ def largest_changes(
     precision = invert_stack(blocks[first] + blocks[second])
     screen = np.einsum("pa,pab,pb->p", difference, precision, difference)
     changes = []
-    for pair in np.argsort(-screen)[:SHORTLIST]:
+    for pair in np.argsort(-screen)[:MAX_CHANGES_TESTED]:
         a, b = int(first[pair]), int(second[pair])
         test = wald_test(equal_matrices(layout, [a, b], fitted.clear_entries))
         if test.reason:

@@ -33,6 +33,11 @@ class WaldTest(ContrastResults):
     ``W`` is treated as Hotelling's T-squared: ``fvalue = W (v - q + 1) / (v q)`` is referred to F
     with ``df_num = q`` and ``df_denom = v - q + 1``. Otherwise ``W`` is referred to chi-square and,
     as in statsmodels, ``df_denom`` holds ``q``.
+
+    References
+    ----------
+    Hotelling, H. (1931). The generalization of Student's ratio. *Annals of Mathematical Statistics*
+    2, 360-378.
     """
 
     _name = "Wald"
@@ -157,7 +162,12 @@ class GraphTest:
     reason: str | None = None
 
     def summary(self) -> str:
-        """The null, the statistic and the p-value, as text."""
+        """The null, the statistic and the p-value, as text.
+
+        Returns
+        -------
+        str
+        """
         figures = f"statistic = {self.statistic:.2f}, {format_pvalue(self.pvalue)}"
         outcome = not_tested(self.reason) or f"{figures} ({self.reference})"
         return f"Test of H0: {self.null}\n{outcome}"

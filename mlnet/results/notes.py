@@ -7,12 +7,12 @@ from mlnet.inference.covariance import Covariance
 from mlnet.results.fit import FittedModel
 from mlnet.results.hypothesis import format_pvalue
 
-#: Axes whose angle has a larger standard error than this, in radians, are not told apart.
-LOOSE_ANGLE = 0.2
+#: Two axes are weakly identified if their rotation has a larger standard error, in radians.
+MAX_ANGLE_BSE = 0.2
 #: Starts that end this close, in log-likelihood over dispersion, agree.
-SAME_MAXIMUM = 1.0
+MAX_LOGLIK_GAP = 1.0
 #: The published method's choice of columns is taken to fail from this correlation on.
-CORRELATED = 0.1
+MAX_CORRELATION = 0.1
 #: The summary points to Mode3LSM from this many layers for each node.
 MANY_LAYERS = 5
 
@@ -71,12 +71,12 @@ def penalty(fitted: FittedModel) -> str:
     return f"A penalty of {fitted.plan.penalty:g} keeps the estimates finite."
 
 
-def loose_axes(covariance: Covariance) -> str:
-    if not np.any(covariance.angle_bse > LOOSE_ANGLE):
+def weakly_identified_axes(covariance: Covariance) -> str:
+    if not np.any(covariance.angle_bse > MAX_ANGLE_BSE):
         return ""
     return (
-        "Two dimensions are nearly equal in strength, so single entries and positions mean "
-        "little. Tests of whole matrices are not affected."
+        "Two dimensions are nearly equal in strength, so their axes are weakly identified, and so "
+        "are single entries and coordinates. Tests of whole matrices are not affected."
     )
 
 
@@ -102,7 +102,7 @@ def degree_test(fitted: FittedModel) -> str:
     return (
         f"Score test of degree_rank against free degree effects: t = {test.statistic:.2f}, "
         f"{format_pvalue(test.pvalue)}."
-    ) + " The errors of the matrices include what it leaves out." * fitted.model.form.mode3
+    ) + " The errors of the matrices allow for omitted degree effects." * fitted.model.form.mode3
 
 
 def chosen_ranks(chosen: bool) -> str:
@@ -124,7 +124,7 @@ def orthogonality(fitted: FittedModel) -> str:
         return ""
     correlation, share = fitted.estimate.orthogonality
     verdict = " Its intervals and tests do not hold here: use method='fusion'." * (
-        correlation > CORRELATED or share < 1 - CORRELATED**2
+        correlation > MAX_CORRELATION or share < 1 - MAX_CORRELATION**2
     )
     return (
         "The published method assumes positions orthogonal to the degree loadings. Their largest "
@@ -152,7 +152,7 @@ def starts(fitted: FittedModel) -> str:
     shortfalls = np.array(fitted.plan.shortfalls)
     if len(shortfalls) == 1:
         return ""
-    if not (lower := shortfalls[shortfalls > SAME_MAXIMUM]).size:
+    if not (lower := shortfalls[shortfalls > MAX_LOGLIK_GAP]).size:
         return f"All {len(shortfalls)} starts reached the same maximum."
     return (
         f"The starts disagree: {len(shortfalls) - len(lower)} of {len(shortfalls)} reached this "

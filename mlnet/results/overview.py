@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from mlnet.report.summary import Summary, Table
-from mlnet.report.tables import MOST_ROWS, estimates_table, header_table, number
+from mlnet.report.tables import MAX_ROWS, estimates_table, header_table, number
 from mlnet.results import notes
 from mlnet.results.changes import Change
 
 if TYPE_CHECKING:
     from mlnet.results.lsm import LSMResults
 
-MOST_CHANGES = 3
+MAX_CHANGES = 3
 
 
 def summarize(results: "LSMResults", alpha: float) -> Summary:
@@ -24,17 +24,17 @@ def summarize(results: "LSMResults", alpha: float) -> Summary:
 
     covariates = np.arange(len(layout.covariates))
     layers = np.flatnonzero([True] if layout.common else results.sample.layers)
-    if changes and len(layers) * len(layout.entries) > MOST_ROWS:
+    if changes and len(layers) * len(layout.entries) > MAX_ROWS:
         layers = np.array(changes[0][:2])
     entries = np.concatenate([layout.of_layer(layer) for layer in layers.tolist()])
-    shown = np.concatenate([covariates[:MOST_ROWS], entries[:MOST_ROWS]])
+    shown = np.concatenate([covariates[:MAX_ROWS], entries[:MAX_ROWS]])
     if len(shown):
         tables.append(estimates_table(results, shown, alpha))
     if len(shown) < len(layout.names):
         remarks.append(f"{len(shown)} of {len(layout.names):,} parameters are shown; see params.")
 
     if changes:
-        tables.append(_changes(results, changes[:MOST_CHANGES], n_pairs))
+        tables.append(_changes(results, changes[:MAX_CHANGES], n_pairs))
         remarks.append(
             "Each change tests that two connection matrices are exactly equal. Size is the norm "
             f"of their difference{' over that of their mean' * (not results.model.pair_effects)}; "
@@ -56,7 +56,7 @@ def summarize(results: "LSMResults", alpha: float) -> Summary:
         notes.unestimated(fitted),
         notes.penalty(fitted),
         notes.starts(fitted),
-        notes.loose_axes(results.covariance),
+        notes.weakly_identified_axes(results.covariance),
         notes.many_layers(fitted),
     ]
     return Summary(tables, [remark for remark in remarks if remark])

@@ -13,19 +13,45 @@ SIDES = ("sender", "receiver")
 
 
 class Region(NamedTuple):
-    """The ellipsoid of the points ``x`` with ``(x - center)' cov^-1 (x - center) <= radius^2``."""
+    """A confidence ellipsoid: the points with ``(x - center)' cov^-1 (x - center) <= radius^2``.
+
+    Attributes
+    ----------
+    center : Series
+    cov : DataFrame
+    radius : float
+    """
 
     center: pd.Series
     cov: pd.DataFrame
     radius: float
 
     def contains(self, point: Any) -> bool:
-        """Whether a point lies in the region."""
+        """Whether a point lies in the region.
+
+        Parameters
+        ----------
+        point : array_like
+            One coordinate for each dimension of the region.
+
+        Returns
+        -------
+        bool
+        """
         gap = _gap(point, self.center)
         return bool(gap @ np.linalg.solve(self.cov, gap) <= self.radius**2)
 
     def boundary(self, points: int = 100) -> Array:
-        """``(points, 2)``: the outline of a region in two dimensions."""
+        """The outline of a region in two dimensions.
+
+        Parameters
+        ----------
+        points : int
+
+        Returns
+        -------
+        (points, 2) array
+        """
         if len(self.center) != 2:
             raise ValueError(
                 "only a region in two dimensions has an outline; pass dimensions=(1, 2)"
@@ -37,10 +63,21 @@ class Region(NamedTuple):
 
 
 class ScoreRegion:
-    """The points that a test does not reject, when it takes its variance from the point itself.
+    """A confidence region from inverting a score test, with the variance at the tested point.
 
-    Like Wilson's interval it is not symmetric. ``center``, ``cov`` and ``radius`` give the ellipse
-    that approximates it.
+    Like Wilson's interval for a proportion, it is not symmetric.
+
+    Attributes
+    ----------
+    center : Series
+    cov : DataFrame
+    radius : float
+        Together, the Wald ellipsoid that approximates the region.
+
+    References
+    ----------
+    Wilson, E. B. (1927). Probable inference, the law of succession, and statistical inference.
+    *Journal of the American Statistical Association* 22, 209-212.
     """
 
     def __init__(self, ellipse: Region, statistic: Callable[[Array], float]) -> None:
@@ -48,11 +85,30 @@ class ScoreRegion:
         self._statistic = statistic
 
     def contains(self, point: Any) -> bool:
-        """Whether a point lies in the region."""
+        """Whether a point lies in the region.
+
+        Parameters
+        ----------
+        point : array_like
+            One coordinate for each dimension of the region.
+
+        Returns
+        -------
+        bool
+        """
         return self._statistic(_gap(point, self.center)) <= self.radius**2
 
     def boundary(self, points: int = 100) -> Array:
-        """``(points, 2)``: the outline of a region in two dimensions."""
+        """The outline of a region in two dimensions.
+
+        Parameters
+        ----------
+        points : int
+
+        Returns
+        -------
+        (points, 2) array
+        """
         from scipy.optimize import brentq
 
         def excess(stretch: float, ray: Array) -> float:

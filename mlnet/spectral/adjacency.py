@@ -16,18 +16,20 @@ CELLS_PER_BAND = 250_000
 
 @dataclass(frozen=True, eq=False)
 class AdjacencyRows(Rows):
-    """A noisy row pulls its neighbours further along, which stretches it by ``response``.
+    """Rows with the second-order terms that matter in sparse graphs.
 
-    In a wide matrix, noise also stretches all rows alike by ``scale``.
+    A node's noise also enters its neighbours' positions, and comes back through them. That
+    multiplies its position by ``row_inflation``. In a matrix that is not square, noise also
+    multiplies all rows by ``scale``. The covariance includes the square of the resulting bias.
     """
 
-    response: Array
+    row_inflation: Array
     scale: Array
 
     def covariance(self, node: int, at: Array | None = None) -> Array:
-        stretch = self.response[node]
-        bias = self.positions[node] * (1 - 1 / (stretch * self.scale))
-        return super().covariance(node, at) * np.outer(stretch, stretch) + np.outer(bias, bias)
+        inflation = self.row_inflation[node]
+        bias = self.positions[node] * (1 - 1 / (inflation * self.scale))
+        return super().covariance(node, at) * np.outer(inflation, inflation) + np.outer(bias, bias)
 
 
 def adjacency_rows(graphs: Graphs, spectrum: Spectrum) -> Rows:
@@ -36,28 +38,31 @@ def adjacency_rows(graphs: Graphs, spectrum: Spectrum) -> Rows:
     positions = spectrum.left * root
     right = spectrum.right.reshape(len(graphs.layers), -1, len(root))
     left = np.broadcast_to(positions, (len(right), *positions.shape))
-    gain = right * (root / spectrum.divisor)
+    influence = right * (root / spectrum.effective_values)
     design = right * (spectrum.values / root)
     (by_row, by_column), signal = spectrum.noise * spectrum.clear, spectrum.signal
     scale = ((signal + by_row) / (signal + by_column)) ** 0.25
-    return AdjacencyRows(graphs, positions, gain, left, design, spectrum.row_response, scale)
+    return AdjacencyRows(graphs, positions, influence, left, design, spectrum.row_inflation, scale)
 
 
 @dataclass(frozen=True, eq=False)
 class OneStepRows(Rows):
-    """Positions after one Newton step on each node's Bernoulli likelihood."""
+    """Positions after one Newton step on each node's Bernoulli likelihood.
+
+    ``feedback`` is the factor by which a node's noise comes back through its neighbours.
+    """
 
     feedback: Array
 
     def linearised(self, node: int, at: Array) -> tuple[Array, Array]:
         design = self.right[0]
         weighted = design * _weights(self, self.left[0, [node]], np.array([node])).T
-        gain = weighted @ np.linalg.inv(design.T @ weighted) * self.feedback
-        return self.right @ at, gain[None]
+        influence = weighted @ np.linalg.inv(design.T @ weighted) * self.feedback
+        return self.right @ at, influence[None]
 
 
 def one_step(rows: Rows, spectrum: Spectrum) -> Rows:
-    """Theorem 16, with variances that pseudo-edges keep away from zero."""
+    """The one-step estimator of the survey's Theorem 16. Pseudo-edges keep its weights finite."""
     (design,), (matrix,), positions = rows.right, rows.graphs.layers, rows.positions.copy()
     n_nodes, rank = positions.shape
     squares = outer_rows(design, design)
@@ -66,8 +71,8 @@ def one_step(rows: Rows, spectrum: Spectrum) -> Rows:
         score = ((dense(matrix[band]) - positions[band] @ design.T) * weights) @ design
         information = (weights @ squares).reshape(-1, rank, rank)
         positions[band] += np.linalg.solve(information, score[..., None])[..., 0]
-    feedback = spectrum.values / spectrum.divisor
-    return OneStepRows(rows.graphs, positions, rows.gain, rows.left, rows.right, feedback)
+    feedback = spectrum.values / spectrum.effective_values
+    return OneStepRows(rows.graphs, positions, rows.influence, rows.left, rows.right, feedback)
 
 
 def _weights(rows: Rows, start: Array, nodes: Array) -> Array:

@@ -10,7 +10,7 @@ from mlnet._typing import Array
 from mlnet.errors import Refusal
 
 #: The clusters are learnt from this many rows at most, and then given to all.
-MOST_ROWS = 20_000
+MAX_ROWS = 20_000
 STARTS = 4
 
 
@@ -21,8 +21,8 @@ def cluster(points: Array, count: int, mixture: bool, seed: int) -> Array:
     from sklearn.mixture import GaussianMixture
 
     points = points / np.sqrt(np.mean(points**2, axis=0))
-    # Sorted, so that the order of the nodes has no say in the random starts.
-    sample = points[np.lexsort(points.round(6).T[::-1])[:: -(-len(points) // MOST_ROWS)]]
+    # Sorted, so that the order of the nodes cannot affect the random starts.
+    sample = points[np.lexsort(points.round(6).T[::-1])[:: -(-len(points) // MAX_ROWS)]]
     if (distinct := len(np.unique(sample.round(6), axis=0))) < count:
         raise Refusal(f"n_blocks={count} is more than the {distinct} distinct positions allow")
     options = {"n_init": STARTS, "random_state": seed % 2**32}

@@ -1,4 +1,4 @@
-"""Adjacency matrices on one set of nodes, and which of the nodes hang together."""
+"""Adjacency matrices on one set of nodes, and their connected components."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,8 +13,8 @@ from mlnet._typing import Array
 
 #: A float64 array or a CSR array.
 Matrix = Any
-#: A component with a smaller share of the largest one's nodes cannot be placed beside it.
-SMALLEST_COMPONENT = 0.05
+#: A component with a smaller share of the largest one's nodes is left out of an embedding.
+MIN_COMPONENT_SHARE = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,9 +66,9 @@ class Graphs:
         """``(L, n)``: one node's edges."""
         return np.array([dense(a[node : node + 1])[0] for a in self.layers])
 
-    def times(self, thin: Array) -> Array:
+    def times(self, columns: Array) -> Array:
         """``(L, n, w)``: each layer times an ``(n, w)`` matrix."""
-        return np.array([multiply(a, thin, self.symmetric) for a in self.layers])
+        return np.array([multiply(a, columns, self.symmetric) for a in self.layers])
 
     @cached_property
     def degrees(self) -> Array:
@@ -76,15 +76,17 @@ class Graphs:
         return self.times(np.ones((self.n_nodes, 1)))[..., 0]
 
     @cached_property
-    def energy(self) -> Array:
+    def sum_squares(self) -> Array:
         """``(L, n)``: the sums of squares of the rows."""
-        return self.degrees if self.binary else np.array([row_energy(a) for a in self.layers])
+        return self.degrees if self.binary else np.array([row_sum_squares(a) for a in self.layers])
 
     @cached_property
     def edge_size(self) -> Array:
-        """``(L, 1, 1)``: the size of the edges that make up most of a layer; 1 if it is empty."""
+        """``(L, 1, 1)``: the typical weight, ``sum a^2 / sum |a|``; 1 in an empty layer."""
         totals = np.array([abs(a).sum() for a in self.layers])
-        sizes = np.divide(self.energy.sum(axis=1), totals, np.ones(len(totals)), where=totals > 0)
+        sizes = np.divide(
+            self.sum_squares.sum(axis=1), totals, np.ones(len(totals)), where=totals > 0
+        )
         return sizes[:, None, None]
 
     @cached_property
@@ -96,8 +98,8 @@ class Graphs:
         """Each node's component, where an edge in any layer and either direction connects."""
         from scipy.sparse.csgraph import connected_components
 
-        # Most dense graphs are crossed in a few steps, which spares making them sparse.
-        reached = np.arange(self.n_nodes) == self.energy[0].argmax()
+        # A few steps of breadth-first search cover most dense graphs, with no sparse copy.
+        reached = np.arange(self.n_nodes) == self.sum_squares[0].argmax()
         for a in [*self.layers] * 3:
             reached |= a @ reached.astype(float) != 0
             if reached.all():
@@ -105,20 +107,20 @@ class Graphs:
         union = sum(sparse.csr_array(a != 0) for a in self.layers)
         return connected_components(union, directed=False)[1]
 
-    def placeable(self) -> Array:
+    def in_large_component(self) -> Array:
         """Mark the nodes that are neither isolated nor in a tiny component."""
         sizes = np.bincount(self.components)
-        return sizes[self.components] >= max(2, SMALLEST_COMPONENT * sizes.max())
+        return sizes[self.components] >= max(2, MIN_COMPONENT_SHARE * sizes.max())
 
 
-def multiply(matrix: Matrix, thin: Array, symmetric: bool) -> Array:
+def multiply(matrix: Matrix, columns: Array, symmetric: bool) -> Array:
     """``matrix @ thin``. For a few columns, reading half of a dense matrix is much faster."""
-    if not (symmetric and isinstance(matrix, np.ndarray) and 0 < thin.shape[1] <= 6):
-        return matrix @ thin
+    if not (symmetric and isinstance(matrix, np.ndarray) and 0 < columns.shape[1] <= 6):
+        return matrix @ columns
     by_column = matrix if matrix.flags.f_contiguous else matrix.T
-    image = np.empty(thin.shape)
-    for k in range(thin.shape[1]):
-        image[:, k] = dsymv(1.0, by_column, thin[:, k])
+    image = np.empty(columns.shape)
+    for k in range(columns.shape[1]):
+        image[:, k] = dsymv(1.0, by_column, columns[:, k])
     return image
 
 
@@ -126,7 +128,7 @@ def dense(matrix: Matrix) -> Array:
     return matrix.toarray() if sparse.issparse(matrix) else matrix
 
 
-def row_energy(matrix: Matrix) -> Array:
+def row_sum_squares(matrix: Matrix) -> Array:
     """The sum of squares of each row."""
     if sparse.issparse(matrix):
         return (matrix**2).sum(axis=1)

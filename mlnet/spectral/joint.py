@@ -48,10 +48,10 @@ class Spectra(NamedTuple):
 
 
 class Basis(NamedTuple):
-    """Orthonormal ``(n, d)`` vectors, with the gain that `Rows` describes."""
+    """Orthonormal ``(n, d)`` vectors, with the influence that `Rows` describes."""
 
     vectors: Array
-    gain: Array
+    influence: Array
 
 
 def mase_spectra(graphs: Graphs, rank: int) -> Spectra:
@@ -69,8 +69,10 @@ def mase(graphs: Graphs, decomposed: Spectra) -> Joint:
         values, axes = eigenpairs((stacked.T @ stacked).__matmul__, stacked.shape[1], rank, "LA")
         check_rank(values)
         vectors = signed(stacked @ axes / np.sqrt(values))
-        gain = [each.right / each.divisor @ (each.left.T @ vectors / values) for each in side]
-        bases.insert(0, Basis(vectors, np.array(gain)))
+        influence = [
+            each.right / each.effective_values @ (each.left.T @ vectors / values) for each in side
+        ]
+        bases.insert(0, Basis(vectors, np.array(influence)))
     # A dimension is clear if it lies mostly in a clear part of some layer.
     seen = [np.sum((each.left[:, each.clear].T @ vectors) ** 2, axis=0) for each in spectra]
     return Joint(_shared(graphs, bases), np.max(seen, axis=0) > 0.4)
@@ -88,19 +90,21 @@ def unfolded(graphs: Graphs, decomposed: Spectra) -> Joint:
     sides, spectra, rank = graphs.sides, decomposed.parts, len(decomposed.parts[0].values)
     rows = [adjacency_rows(side, spectrum) for side, spectrum in zip(sides, spectra, strict=True)]
     root, anchors = np.sqrt(spectra[0].values), rows[0].positions[None]
-    gain = anchors / spectra[0].transposed.divisor
+    influence = anchors / spectra[0].transposed.effective_values
 
     def in_layer(layer: int) -> Rows:
         own = spectra[0].right.reshape(len(graphs.layers), -1, rank)[layer] * root
-        return Rows(graphs.transposed.select(layer), own, gain, own[None], anchors)
+        return Rows(graphs.transposed.select(layer), own, influence, own[None], anchors)
 
     return Joint(rows, spectra[0].clear, in_layer)
 
 
 def heteropca(graphs: Graphs, decomposed: Spectra) -> Joint:
-    """The eigenvectors of ``sum_l A_l A_l'``, its diagonal emptied and refilled from the fit."""
+    """The eigenvectors of ``sum_l A_l A_l'``, with its diagonal imputed from the fit."""
     spectra, shape = decomposed.parts, (len(graphs.layers), graphs.n_nodes, -1)
-    bases = [Basis(each.left, (each.right / each.divisor).reshape(shape)) for each in spectra]
+    bases = [
+        Basis(each.left, (each.right / each.effective_values).reshape(shape)) for each in spectra
+    ]
     return Joint(_shared(graphs, bases), spectra[0].clear)
 
 
@@ -121,7 +125,9 @@ def weighted(graphs: Graphs, decomposed: Spectra) -> Joint:
     """The eigenvectors of a weighted sum of the layers."""
     (spectrum,), weights = decomposed.parts, np.asarray(decomposed.weights)
     sides = [spectrum, spectrum.transposed][: len(graphs.sides)]
-    shared = [Basis(s.left, np.multiply.outer(weights, s.right / s.divisor)) for s in sides]
+    shared = [
+        Basis(s.left, np.multiply.outer(weights, s.right / s.effective_values)) for s in sides
+    ]
     return Joint(_shared(graphs, shared), spectrum.clear)
 
 
@@ -130,24 +136,24 @@ def _shared(graphs: Graphs, bases: list[Basis]) -> list[Rows]:
     rows = []
     for side, own, other in zip(graphs.sides, bases, bases[::-1], strict=True):
         scores = own.vectors.T @ side.times(other.vectors)
-        left = np.broadcast_to(own.vectors, own.gain.shape)
-        rows.append(Rows(side, own.vectors, own.gain, left, other.vectors @ scores.mT))
+        left = np.broadcast_to(own.vectors, own.influence.shape)
+        rows.append(Rows(side, own.vectors, own.influence, left, other.vectors @ scores.mT))
     return rows
 
 
 def side_by_side(graphs: Graphs, rank: int, rounds: int | None) -> Spectrum:
-    """With ``rounds``, the diagonal of the sum of squares is emptied and so often refilled."""
-    gram, energy = _gram(graphs), graphs.energy.sum(axis=0)[:, None]
-    change = energy * (0 if rounds is None else -1)
+    """From ``sum A_l A_l'``. With ``rounds``, its diagonal is deleted and imputed so often."""
+    gram, sum_squares = _gram(graphs), graphs.sum_squares.sum(axis=0)[:, None]
+    change = sum_squares * (0 if rounds is None else -1)
 
     def product(x: Array) -> Array:
         return gram(x) + change * x
 
     for _ in range((rounds or 0) + 1):
-        values, vectors = eigenpairs(product, len(energy), rank, "LA")
-        change = vectors**2 @ values.clip(0)[:, None] - energy
+        values, vectors = eigenpairs(product, len(sum_squares), rank, "LA")
+        change = vectors**2 @ values.clip(0)[:, None] - sum_squares
     images = graphs.transposed.times(vectors).reshape(-1, rank)
-    return from_left(vectors, images, (energy[:, 0], graphs.transposed.energy.ravel()))
+    return from_left(vectors, images, (sum_squares[:, 0], graphs.transposed.sum_squares.ravel()))
 
 
 def _gram(graphs: Graphs) -> Product:
@@ -159,12 +165,13 @@ def _gram(graphs: Graphs) -> Product:
 
 
 def _best_weights(graphs: Graphs, left: Array, right: Array) -> Array:
-    """Those with the most contrast between nodes for their noise.
+    """The weights that maximise the signal-to-noise ratio of the differences between nodes.
 
-    For equal blocks they are Theorem 28's, ``(a - b) / (a (1 - a) + (K - 1) b (1 - b))``.
+    For equal blocks they are those of the survey's Theorem 28,
+    ``(a - b) / (a (1 - a) + (K - 1) b (1 - b))``.
     """
     explained = np.sum((left.T @ graphs.times(right)) ** 2, axis=(1, 2))
-    total = graphs.energy.sum(axis=1)
+    total = graphs.sum_squares.sum(axis=1)
     spread = np.sqrt(np.maximum(total - explained, 1e-12 * total.max()))
     left, right = left - left.mean(axis=0), right - right.mean(axis=0)
     contrasts = (left.T @ graphs.times(right)).reshape(len(spread), -1) / spread[:, None]
@@ -173,7 +180,7 @@ def _best_weights(graphs: Graphs, left: Array, right: Array) -> Array:
 
 
 def _of_sum(graphs: Graphs, rank: int, weights: Array) -> Spectrum:
-    """Negative weights could cancel the layers' level, so it is put back as a constant."""
+    """The spectrum of the weighted sum, plus the mean level that negative weights would cancel."""
     total, size = sum(w * a for w, a in zip(weights, graphs.layers, strict=True)), graphs.n_nodes
     level = (np.abs(weights) - weights) @ graphs.degrees.mean(axis=1) / size
     return decompose(total, rank, graphs.symmetric, level=level)

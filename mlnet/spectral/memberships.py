@@ -41,14 +41,14 @@ def find_blocks(
             f"n_blocks={count} is more than the data allow: the best fit has only {used} with two "
             "nodes or more"
         )
-    order = by_size(best.labels, count, graphs.energy.sum(axis=0))
-    return replace(best, shares=best.shares[:, order]), converged
+    order = by_size(best.labels, count, graphs.sum_squares.sum(axis=0))
+    return replace(best, probabilities=best.probabilities[:, order]), converged
 
 
 def _embedding(graphs: Graphs, rank: int, degree_corrected: bool) -> tuple[Array, Array]:
     """Each node's coordinates as a sender and a receiver, and which are clear of the noise."""
     if degree_corrected:
-        # Adding the mean degree keeps the vectors off both the hubs and the thin fringes.
+        # The regularised Laplacian, whose vectors localise neither on hubs nor on low degrees.
         degrees = (side.degrees.sum(axis=0) for side in (graphs, graphs.transposed))
         rows, columns = (sparse.diags_array((d + d.mean()) ** -0.5) for d in degrees)
         graphs = replace(graphs, layers=[rows @ a @ columns for a in graphs.layers], binary=False)

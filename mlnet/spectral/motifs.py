@@ -1,4 +1,4 @@
-"""How often small subgraphs occur in a binary undirected graph: Theorem 17."""
+"""How often small subgraphs occur in a binary undirected graph: the survey's Theorem 17."""
 
 import numpy as np
 from scipy import sparse
@@ -30,7 +30,7 @@ def frequencies(graph: Graphs, per_density: bool) -> tuple[Array, Array]:
 
 
 def _triangles(graph: Graphs) -> Array:
-    """Those that each node is in."""
+    """The number of triangles that each node is in."""
     (matrix,), size = graph.layers, graph.n_nodes
     paths = (
         np.minimum(matrix @ graph.degrees[0], size) if sparse.issparse(matrix) else [size] * size

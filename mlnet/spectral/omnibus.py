@@ -15,13 +15,16 @@ from mlnet.spectral.spectrum import Spectrum, check_rank
 
 @dataclass(frozen=True, eq=False)
 class OmnibusRows(Rows):
-    """A position mixes the layers, so a hypothesis moves each by its ``shares`` in that mix."""
+    """A position is a weighted mean over the layers, with the weights ``shares``.
+
+    A hypothesised position moves each layer's fit in proportion to its weight.
+    """
 
     shares: Array
 
     def linearised(self, node: int, at: Array) -> tuple[Array, Array]:
         moves = np.outer(self.shares / (self.shares @ self.shares), at - self.positions[node])
-        return np.einsum("ljk,lk->lj", self.right, self.left[:, node] + moves), self.gain
+        return np.einsum("ljk,lk->lj", self.right, self.left[:, node] + moves), self.influence
 
 
 def omnibus_spectra(graphs: Graphs, rank: int) -> Spectra:
@@ -29,7 +32,9 @@ def omnibus_spectra(graphs: Graphs, rank: int) -> Spectra:
     values, vectors = _leading(graphs, rank)
     check_rank(values)
     _, left, right = _layer_fits(graphs, values, vectors)
-    variances = [Residuals(graphs.select(m), left[m], right[m]).energy for m in range(len(left))]
+    variances = [
+        Residuals(graphs.select(m), left[m], right[m]).sum_squares for m in range(len(left))
+    ]
     return Spectra([_with_noise(values, vectors, np.array(variances))])
 
 
@@ -48,9 +53,11 @@ def omnibus(graphs: Graphs, decomposed: Spectra) -> Joint:
 
     def rows(weights: Array) -> Rows:
         """Those of a weighted mean of the layers' positions."""
-        gain = (own + np.multiply.outer(weights, n_layers * mean)) / (2 * spectrum.divisor)
+        influence = (own + np.multiply.outer(weights, n_layers * mean)) / (
+            2 * spectrum.effective_values
+        )
         shares = (weights + 1 / n_layers) / 2
-        return OmnibusRows(graphs, np.tensordot(weights, own, 1), gain, left, right, shares)
+        return OmnibusRows(graphs, np.tensordot(weights, own, 1), influence, left, right, shares)
 
     return Joint(
         [rows(np.full(n_layers, 1 / n_layers))],
@@ -60,9 +67,10 @@ def omnibus(graphs: Graphs, decomposed: Spectra) -> Joint:
 
 
 def _leading(graphs: Graphs, rank: int) -> tuple[Array, Array]:
-    """The eigenpairs largest in magnitude among those that the layers mostly agree on.
+    """The largest eigenpairs whose vectors are nearly the same in all layers.
 
-    Where layers differ, each dimension has a twin of the other sign that holds only differences.
+    Where layers differ, each dimension has a second eigenvalue of the opposite sign, whose vector
+    describes only the differences. Those are skipped.
     """
     n_layers, size = len(graphs.layers), graphs.n_nodes
 
@@ -89,8 +97,8 @@ def _leading(graphs: Graphs, rank: int) -> tuple[Array, Array]:
 
 
 def _with_noise(values: Array, vectors: Array, variances: Array) -> Spectrum:
-    """Give the omnibus matrix the row energy of independent noise with the same effect."""
+    """The spectrum, with the sums of squares that equivalent independent noise would give."""
     n_layers = len(variances)
     noise = ((n_layers**2 + 2 * n_layers) * variances + variances.sum(axis=0)).ravel() / 4
-    energy = noise + vectors**2 @ values**2
-    return Spectrum(values, vectors, vectors, (energy, energy))
+    sum_squares = noise + vectors**2 @ values**2
+    return Spectrum(values, vectors, vectors, (sum_squares, sum_squares))

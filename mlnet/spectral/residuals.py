@@ -32,29 +32,29 @@ class Residuals:
         return np.einsum("ik,ik->i", self.left, self.right) * self.graph.hollow
 
     @cached_property
-    def energy(self) -> Array:
+    def sum_squares(self) -> Array:
         """The sum of squares of each row."""
         return self.squares_times(np.ones((len(self.right), 1)))[:, 0].clip(0)
 
-    def squares_times(self, thin: Array) -> Array:
+    def squares_times(self, columns: Array) -> Array:
         """``(R * R) @ thin``."""
-        return self.products_times(self, thin)
+        return self.products_times(self, columns)
 
-    def products_times(self, other: "Residuals", thin: Array) -> Array:
+    def products_times(self, other: "Residuals", columns: Array) -> Array:
         """``(R * other) @ thin``."""
         (own,), (others,) = self.graph.layers, other.graph.layers
         both = self.graph.squared(0) if other is self else own * others
-        result = multiply(both, thin, self.graph.symmetric)
-        result -= (self.diagonal * other.diagonal)[:, None] * thin
+        result = multiply(both, columns, self.graph.symmetric)
+        result -= (self.diagonal * other.diagonal)[:, None] * columns
         for left, right in zip(self.left.T, self.right.T, strict=True):
-            weighted = right[:, None] * thin
+            weighted = right[:, None] * columns
             fitted = other.left @ (other.right.T @ weighted)
             result += left[:, None] * (
                 fitted - (1 + (other is self)) * other.graph.times(weighted)[0]
             )
         if other is not self:
             for left, right in zip(other.left.T, other.right.T, strict=True):
-                result -= left[:, None] * self.graph.times(right[:, None] * thin)[0]
+                result -= left[:, None] * self.graph.times(right[:, None] * columns)[0]
         return result
 
     def form_covariance(self, other: "Residuals", left: Array, right: Array) -> Array:
@@ -78,7 +78,7 @@ def outer_rows(first: Array, second: Array) -> Array:
 
 
 def layer_correlation(graphs: Graphs, left: Array, right: Array) -> Array:
-    """``(L, L)``: that of a cell's residuals in two layers.
+    """``(L, L)``: the correlation of a cell's residuals in two layers.
 
     Layer ``l`` is fitted by ``left[l] right[l]'``, its projection on a subspace that they share.
     """

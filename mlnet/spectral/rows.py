@@ -12,25 +12,25 @@ from mlnet.spectral.residuals import Residuals, layer_correlation
 
 #: Edges and non-edges that are added in each dimension before a variance is estimated.
 PSEUDO_EDGES = 1.75
-#: The same where the variance is that of a hypothesis. It only keeps it above zero.
+#: The same for a variance under a null hypothesis, which only has to stay above zero.
 NULL_PSEUDO_EDGES = 0.1
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """``positions[i]`` errs by ``sum_l sum_j (A_l - P_l)[i, j] gain[l, j]``.
+    """The error of ``positions[i]`` is ``sum_l sum_j (A_l - P_l)[i, j] influence[l, j]``.
 
     Attributes
     ----------
     positions : (n, d)
-    gain : (L, n, d)
+    influence : (L, n, d)
     left, right : (L, n, r)
         ``P_l`` is estimated by ``left[l] @ right[l].T``.
     """
 
     graphs: Graphs
     positions: Array
-    gain: Array
+    influence: Array
     left: Array
     right: Array
 
@@ -38,29 +38,30 @@ class Rows:
         return Residuals(self.graphs.select(layer), self.left[layer], self.right[layer])
 
     def linearised(self, node: int, at: Array) -> tuple[Array, Array]:
-        """The node's expected edges ``(L, n)``, and its gain, if its position were ``at``."""
-        return self.right @ at, self.gain
+        """The node's expected edges ``(L, n)``, and their influence, at the position ``at``."""
+        return self.right @ at, self.influence
 
     def covariance(self, node: int, at: Array | None = None) -> Array:
-        """That of a node's position; ``at`` takes a binary graph's variances from a hypothesis.
+        """The covariance of a node's position.
 
-        Without one they come from the very edges whose error they describe, and so are small just
-        when the position is too small. Pseudo-edges make up for that, as in Agresti and Coull's
-        interval for a proportion.
+        For a binary graph, ``at`` is a hypothesised position at which to take the variances, as in
+        a score test. Otherwise they are estimated from the node's own edges, and are too small in
+        the samples where the position is. Pseudo-edges correct that, as in the Agresti-Coull
+        interval.
         """
         count = NULL_PSEUDO_EDGES
         if at is None or not self.graphs.binary:
             at, count = self.positions[node], PSEUDO_EDGES
-        (expected, gain), pseudo = self.linearised(node, at), count * self.leverage
+        (expected, influence), pseudo = self.linearised(node, at), count * self.leverage
         if self.graphs.binary:
             variance = bernoulli_variance(expected, pseudo)
         else:
             variance = (self.graphs.row(node) - expected) ** 2
             variance[:, node] *= not self.graphs.hollow
-            # A pseudo-edge is as heavy as the residuals that make up most of the variance.
+            # A pseudo-edge's squared weight is a typical squared residual, sum r^4 / sum r^2.
             variance += pseudo * np.sum(variance**2) / max(variance.sum(), 1e-300)
         variance[:, node] *= not self.graphs.hollow
-        errors = gain * np.sqrt(variance)[..., None]
+        errors = influence * np.sqrt(variance)[..., None]
         return np.tensordot(errors, np.tensordot(self.correlation, errors, 1), ([0, 1], [0, 1]))
 
     @cached_property
@@ -73,16 +74,16 @@ class Rows:
 
     @cached_property
     def leverage(self) -> Array:
-        """``(L, n)``: each cell's share in a position. They add up to its dimension."""
-        flat = self.gain.reshape(-1, self.gain.shape[-1])
+        """``(L, n)``: each cell's leverage on a position. They add up to the rank."""
+        flat = self.influence.reshape(-1, self.influence.shape[-1])
         shares = np.einsum("jk,jk->j", flat @ np.linalg.pinv(flat.T @ flat), flat)
-        return shares.reshape(self.gain.shape[:2])
+        return shares.reshape(self.influence.shape[:2])
 
 
 def bernoulli_variance(expected: Array, pseudo: Array) -> Array:
     """``q (1 - q)`` after adding ``pseudo`` successes and as many failures to each trial."""
-    chance = (expected.clip(0, 1) + pseudo) / (1 + 2 * pseudo)
-    return chance * (1 - chance)
+    probability = (expected.clip(0, 1) + pseudo) / (1 + 2 * pseudo)
+    return probability * (1 - probability)
 
 
 def distance(gap: Array, covariance: Array) -> float:
@@ -98,7 +99,7 @@ def same_position(rows: Rows, first: int, second: int, tested: Array) -> float:
 
 
 def same_direction(rows: Rows, first: int, second: int, tested: Array) -> float:
-    """The statistic for two nodes lying on one ray from the origin."""
+    """The statistic for two positions being proportional."""
     pair = rows.positions[[first, second]]
     lengths = np.linalg.norm(pair[:, tested], axis=1)
     ray = pair.sum(axis=0) / np.linalg.norm(pair.sum(axis=0)[tested])

@@ -9,10 +9,10 @@ from scipy import sparse, special
 from mlnet._typing import Array
 from mlnet.predictor.blocks import matrix_function
 from mlnet.spectral.graphs import Graphs
+from mlnet.spectral.layer_estimates import LayerEstimates
 from mlnet.spectral.residuals import Residuals, outer_rows
 from mlnet.spectral.rows import Rows, distance
 from mlnet.spectral.spectrum import decompose
-from mlnet.spectral.spread import LayerEstimates
 
 
 class Scores:
@@ -38,27 +38,27 @@ class Scores:
 
     @cached_property
     def corrected(self) -> Array:
-        """The matrices less the bias of Theorem 25 and that of a hollow diagonal.
+        """The matrices less the bias of the survey's Theorem 25 and that of a missing diagonal.
 
-        The bases lean towards each layer's noise, which inflates it, and so away from the truth,
-        which shrinks it.
+        The bases are estimated from the same edges. Their correlation with a layer's noise inflates
+        its scores, and their distance from the true bases attenuates them.
         """
         residuals = self._residuals
-        by_column = np.sqrt([each.transposed.energy for each in residuals])[..., None]
-        by_row = np.sqrt([each.energy for each in residuals])[..., None]
+        by_column = np.sqrt([each.transposed.sum_squares for each in residuals])[..., None]
+        by_row = np.sqrt([each.sum_squares for each in residuals])[..., None]
         diagonals = np.array([each.diagonal for each in residuals])[..., None]
-        pulls, stretches = [], []
+        cross_terms, inflations = [], []
         for side, whiten, spread in zip(
             self._sides, self._whiten, (by_column, by_row), strict=True
         ):
-            errors = side.gain @ whiten * spread
+            errors = side.influence @ whiten * spread
             shared = np.tensordot(side.correlation, errors, 1)
-            pulls.append(shared * spread)
+            cross_terms.append(shared * spread)
             noise = np.sum(errors.mT @ shared, axis=0)
-            stretches.append(_inverse_root(np.eye(len(noise)) - noise, least=0.25))
-        leaning = pulls[0].mT @ self.right + self.left.T @ pulls[1]
-        filled = self.raw - leaning + self.left.T @ (diagonals * self.right)
-        return stretches[0] @ filled @ stretches[1]
+            inflations.append(_inverse_root(np.eye(len(noise)) - noise, minimum=0.25))
+        overfitting = cross_terms[0].mT @ self.right + self.left.T @ cross_terms[1]
+        filled = self.raw - overfitting + self.left.T @ (diagonals * self.right)
+        return inflations[0] @ filled @ inflations[1]
 
     def difference(self, first: int, second: int, entries: Array) -> float:
         """The Wald statistic for equal scores. Their biases are then equal too, and are left in."""
@@ -70,8 +70,8 @@ class Scores:
         return distance(gap[entries], covariance[np.ix_(entries, entries)])
 
 
-def _inverse_root(matrix: Array, least: float = 1e-300) -> Array:
-    return matrix_function(matrix, lambda values: values.clip(least) ** -0.5)
+def _inverse_root(matrix: Array, minimum: float = 1e-300) -> Array:
+    return matrix_function(matrix, lambda values: values.clip(minimum) ** -0.5)
 
 
 def row_changes(pair: Graphs, basis: Array, nodes: Array | slice) -> tuple[Array, Array, Array]:
@@ -95,8 +95,8 @@ def row_changes(pair: Graphs, basis: Array, nodes: Array | slice) -> tuple[Array
     return np.einsum("ia,iab,ib->i", moves, inverse, moves), mean, variance
 
 
-def log_pvalue_of_moves(pair: Graphs, rank: int) -> float:
-    """Of all the nodes' changes together, along axes that their signs have no part in."""
+def log_pvalue_of_row_changes(pair: Graphs, rank: int) -> float:
+    """The log p-value of all nodes' `row_changes` together, in a basis from the layers' sum."""
     basis = decompose(pair.layers[0] + pair.layers[1], rank, pair.symmetric, tol=1e-6).right
     total, mean, variance = (part.sum() for part in row_changes(pair, basis, slice(None)))
     if variance <= 1e-9 * mean:
@@ -105,7 +105,7 @@ def log_pvalue_of_moves(pair: Graphs, rank: int) -> float:
 
 
 def log_chi2_tail(statistic: float, df: float) -> float:
-    """It stays finite where the tail itself rounds to zero."""
+    """The logarithm of the chi-square tail, which stays finite where the tail underflows."""
     if tail := special.chdtrc(df, statistic):
         return float(np.log(tail))
     return float((df / 2 - 1) * np.log(statistic / 2) - statistic / 2 - special.gammaln(df / 2))

@@ -12,7 +12,7 @@ Product = Callable[[Array], Array]
 #: The relative residual at which an eigenvector is taken as exact.
 TOLERANCE = 1e-8
 #: Up to this size the whole spectrum costs less than iterating.
-SMALL = 100
+MAX_DENSE_SIZE = 100
 
 
 def eigenpairs(
@@ -22,7 +22,7 @@ def eigenpairs(
 
     They come in decreasing order of magnitude, each vector with its largest entry positive.
     """
-    if size <= max(SMALL, 2 * count + 1):
+    if size <= max(MAX_DENSE_SIZE, 2 * count + 1):
         values, vectors = np.linalg.eigh(product(np.eye(size)))
         merit = {"LM": np.abs(values), "LA": values, "BE": np.abs(np.arange(size) - (size - 1) / 2)}
         kept = np.argsort(-merit[which])[:count]
@@ -30,8 +30,8 @@ def eigenpairs(
     else:
         operator = LinearOperator((size, size), lambda x: product(x.reshape(-1, 1)), dtype=float)
         start = np.random.default_rng(0).standard_normal(size)
-        # ARPACK fills its basis before it looks at the residuals, and signal needs fewer steps
-        # than the values at the edge of the noise, which are asked for roughly.
+        # ARPACK checks convergence only once its Lanczos basis is full. Well separated values need
+        # a small basis; those at the edge of the noise, asked for at a loose tolerance, need more.
         basis = 2 * count + (10 if tol < 1e-4 else 20)
         values, vectors = eigsh(
             operator, count, which=which, v0=start, ncv=min(basis, size), tol=tol

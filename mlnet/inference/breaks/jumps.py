@@ -11,8 +11,8 @@ from mlnet.predictor.blocks import invert_stack
 def jump_pvalues(series: Series, covariances: Array) -> Array:
     """Hotelling's test of each increment against the others; NaN if there are too few.
 
-    Its two neighbours are left out as well, since a passing shock makes two jumps. An increment
-    whose sampling ``covariances`` exceed the usual ones is allowed that much more.
+    Its two neighbours are left out as well, since one outlying layer makes two jumps. Where an
+    increment's sampling covariance exceeds the median one, the excess is added to its variance.
     """
     jumps, gaps = np.diff(series.values, axis=0), np.diff(series.times)
     count, width = jumps.shape
@@ -31,5 +31,5 @@ def jump_pvalues(series: Series, covariances: Array) -> Array:
     spread = spread * (1 + 1 / number) + (axes * sizes.clip(0)[:, None]) @ axes.mT
     excess = jumps[..., None] - mean
     statistics = (excess.mT @ invert_stack(spread) @ excess).ravel()
-    # Increments of noise correlate at -1/2, which costs their covariance a third of its df.
+    # Differences of white noise have autocorrelation -1/2, which leaves two thirds of the df.
     return wald_pvalue(statistics, width, np.maximum(2 * (number.ravel() - 1) / 3, width))

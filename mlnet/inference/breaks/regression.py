@@ -13,7 +13,7 @@ from mlnet.predictor.blocks import invert_stack
 Reference = Literal["Hotelling", "cosine", "permutation"]
 N_PERMUTATIONS = 1999
 #: With fewer denominator degrees of freedom than this, Hotelling's test has hardly any power.
-LEAST_DF = 4
+MIN_DF = 4
 
 
 class TermTest(NamedTuple):
@@ -31,7 +31,7 @@ class TermTest(NamedTuple):
 
 
 def term_test(values: Array, design: Array, columns: slice, ordered: bool, seed: int) -> TermTest:
-    """Layers may differ in variance and, if ``ordered``, be correlated with their neighbours."""
+    """A Wald test that is robust to heteroskedasticity and, if ``ordered``, serial correlation."""
     count, width = values.shape
     basis = np.linalg.qr(design)[0]
     weights, hat = np.linalg.pinv(design)[columns], np.sum(basis**2, axis=1)
@@ -41,13 +41,13 @@ def term_test(values: Array, design: Array, columns: slice, ordered: bool, seed:
         scaled = weights / np.sqrt(1 - hat)
         errors = (scaled.T[:, :, None] * residuals[:, None]).reshape(count, size)
         if ordered:
-            # Equal-weighted cosines, as many as Lazarus, Lewis, Stock and Watson advise.
-            df = max(round(0.4 * count ** (2 / 3)), size + LEAST_DF - 1)
+            # The equal-weighted cosine estimator of Lazarus, Lewis, Stock and Watson (2018).
+            df = max(round(0.4 * count ** (2 / 3)), size + MIN_DF - 1)
             errors = fft.dct(errors, norm="ortho", axis=0)[1 : 1 + df]
-            errors *= np.sqrt(max(count / df, _against_drift(weights, scaled, basis, df)))
+            errors *= np.sqrt(max(count / df, _random_walk_inflation(weights, scaled, basis, df)))
         else:
             df = _hotelling_df(weights, scaled, basis, hat, width)
-        if size + LEAST_DF - 1 - 1e-6 <= df <= (spare if ordered else np.inf):
+        if size + MIN_DF - 1 - 1e-6 <= df <= (spare if ordered else np.inf):
             covariance = errors.T @ errors
             statistic = float(coef.ravel() @ invert_stack(covariance[None])[0] @ coef.ravel())
             pvalue = float(wald_pvalue(statistic, size, df))
@@ -57,23 +57,23 @@ def term_test(values: Array, design: Array, columns: slice, ordered: bool, seed:
     return _permuted(values, design, columns, weights, seed)
 
 
-def _against_drift(weights: Array, scaled: Array, basis: Array, df: int) -> float:
+def _random_walk_inflation(weights: Array, scaled: Array, basis: Array, df: int) -> float:
     """The factor that would make the sum of squared cosines unbiased were the layers a random walk.
 
-    A regressor that changes slowly takes part of the drift, which the residuals then lack.
+    A slowly changing regressor fits part of a random walk, so the residuals understate it.
     """
     count = weights.shape[1]
     cosines = np.cos(np.pi * np.outer(np.arange(1, 1 + df), np.arange(count) + 0.5) / count)
     probes = np.sqrt(2 / count) * cosines[:, None] * scaled
     probes -= probes @ basis @ basis.T
     true, expected = (np.sum(np.cumsum(each, axis=-1) ** 2, axis=-1) for each in (weights, probes))
-    # The weights of a level do not sum to zero, and a walk has no level to estimate.
+    # Only contrasts count: an intercept has no finite variance under a random walk.
     contrasts = np.abs(weights.sum(axis=1)) < 1e-8 * np.abs(weights).sum(axis=1)
     return float(np.mean(contrasts * true / expected.sum(axis=0)))
 
 
 def _hotelling_df(weights: Array, scaled: Array, basis: Array, hat: Array, width: int) -> float:
-    """Those of the Wishart matrix that varies as much as the HC2 covariance of equal layers."""
+    """Satterthwaite's df: match a Wishart matrix to the HC2 covariance under homoskedasticity."""
     standard = np.linalg.solve(np.linalg.cholesky(weights @ weights.T), scaled).T
     both = (standard[:, :, None] * basis[:, None]).reshape(len(hat), -1)
     variation = (1 - 2 * hat) @ np.sum(standard**2, axis=1) ** 2 + np.sum((both.T @ both) ** 2)
@@ -81,7 +81,7 @@ def _hotelling_df(weights: Array, scaled: Array, basis: Array, hat: Array, width
 
 
 def _permuted(values: Array, design: Array, columns: slice, weights: Array, seed: int) -> TermTest:
-    """Shuffle what the other columns leave unexplained, as Freedman and Lane do."""
+    """Freedman and Lane's test, which permutes the residuals from the other columns."""
     others = np.delete(design, columns, axis=1)
     left = values - others @ np.linalg.lstsq(others, values)[0]
     orders = np.tile(np.arange(len(values)), (N_PERMUTATIONS, 1))

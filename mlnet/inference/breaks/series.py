@@ -8,9 +8,9 @@ from scipy import ndimage, sparse
 from mlnet._typing import Array
 
 #: Longer series are averaged over runs of consecutive layers, down to this many points.
-MOST_POINTS = 400
-#: A layer this many typical increments away from both its neighbours is a passing shock.
-SHOCK = 3.5
+MAX_POINTS = 400
+#: A layer this many typical increments away from both its neighbours is an additive outlier.
+OUTLIER_THRESHOLD = 3.5
 MAD_OF_NORMAL = 0.6745
 
 
@@ -32,15 +32,15 @@ class Series(NamedTuple):
     variances: Array
     controls: Array
 
-    def binned(self, edge: int | None = None) -> tuple["Series", sparse.csr_array, Array]:
-        """A series that is short enough, the weights that give it, and each point's first layer.
+    def binned(self, boundary: int | None = None) -> tuple["Series", sparse.csr_array, Array]:
+        """Precision-weighted means of runs of layers, their weights, and each run's first layer.
 
-        A point starts at ``edge``.
+        There are about `MAX_POINTS` runs at most, and one of them starts at ``boundary``.
         """
         count = len(self.times)
-        width = -(-count // MOST_POINTS)
+        width = -(-count // MAX_POINTS)
         starts, point = np.unique(
-            (np.arange(count) - (edge or 0)) // width, return_index=True, return_inverse=True
+            (np.arange(count) - (boundary or 0)) // width, return_index=True, return_inverse=True
         )[1:]
         weights = 1 / self.noise()
         weights /= np.bincount(point, weights)[point]
@@ -63,20 +63,20 @@ class Series(NamedTuple):
         return self.values - design @ np.linalg.lstsq(design, self.values)[0]
 
     def noise(self) -> Array:
-        """Each point's passing variance, relative to the others'."""
+        """The variance of each point's white-noise part, relative to the mean over the points."""
         jumps = np.sum(np.diff(self.controlled(), axis=0) ** 2, axis=1)
         own = max(np.median(jumps) / 2 - np.median(self.variances), 0) + self.variances
         return own / own.mean() if own.min() > 0 else np.ones(len(own))
 
-    def noise_with_shocks(self) -> Array:
-        """`noise`, raised at each passing shock so that it cannot pass for two breaks."""
+    def noise_with_outliers(self) -> Array:
+        """`noise`, raised at each additive outlier so that it is not taken for two breaks."""
         noise, values = self.noise(), self.controlled()
         spreads = np.sqrt((noise[1:] + noise[:-1]) / 2)[:, None]
         typical = np.median(np.abs(np.diff(values, axis=0)) / spreads, axis=0) / MAD_OF_NORMAL
-        # A running median follows a step, and leaves a shock standing.
+        # A running median of three follows a step but not an outlier.
         spikes = np.abs(values - ndimage.median_filter(values, (3, 1), mode="mirror"))
         sizes = np.max(spikes / np.maximum(typical, 1e-100), axis=1) / np.sqrt(noise)
-        return noise * np.where(sizes > SHOCK, 2 * sizes**2, 1)
+        return noise * np.where(sizes > OUTLIER_THRESHOLD, 2 * sizes**2, 1)
 
 
 def step_design(count: int, dates: Array) -> Array:

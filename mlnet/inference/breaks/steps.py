@@ -1,9 +1,11 @@
-"""The likelihood ratio for lasting steps in a series that wanders anyway.
+"""The likelihood ratio test for level shifts in a serially correlated series.
 
-After the constant, any trend and the controls are projected out, a random walk plus noise is
-independent across the eigenvectors of the walk's covariance, and an autoregression nearly so. Each
-kind of wandering is then only a set of weights. The series is split into uncorrelated directions,
-and each takes the weights that suit it best, with and without the steps.
+After the constant, any trend and the controls are projected out, the eigenvectors of a random
+walk's covariance also diagonalise that of a random walk plus noise, and nearly that of an AR(1)
+process. Each error model is then a vector of variances, its spectrum, and generalised least squares
+is weighted least squares. The series is rotated into uncorrelated components. For each, the
+likelihood is maximised over a grid of spectra, with and without the shifts. Critical values are
+simulated under several error models, and the largest p-value is reported.
 """
 
 from collections.abc import Sequence
@@ -18,7 +20,7 @@ from mlnet.inference.breaks.series import Series, simulated_pvalue, step_design
 
 N_DRAWS = 999
 DRAWS_AT_ONCE = 37
-#: The likelihood ratio by which a date in a 95% interval may fall short of the best (Siegmund).
+#: The likelihood ratio by which a date in a 95% interval may trail the best (Siegmund, 1988).
 DATE_MARGIN = -2 * np.log(1 - np.sqrt(0.95))
 
 
@@ -32,11 +34,11 @@ class Segmentation(NamedTuple):
 
 
 class StepModel:
-    """All that depends only on the times, the controls and the candidate dates."""
+    """The part of the test that depends only on the times, the controls and the candidate dates."""
 
     def __init__(self, series: Series, drifting: bool, dates: Array) -> None:
         (count, self._width), times, self.dates = series.values.shape, series.times, dates
-        root = np.sqrt(series.noise_with_shocks())[:, None]
+        root = np.sqrt(series.noise_with_outliers())[:, None]
         fixed = np.column_stack(
             [np.ones(count), series.controls, *[times - times.mean()] * drifting]
         )
@@ -57,8 +59,11 @@ class StepModel:
         self._steps = self._projection @ step_design(count, dates)
 
         walk = walk.clip(1e-12)
-        memories = (0.4, 0.7) if drifting else (0.2, 0.4, 0.6, 0.8)
-        spectra = [np.ones_like(walk), *(1 / ((1 - rho) ** 2 + rho / walk) for rho in memories)]
+        autocorrelations = (0.4, 0.7) if drifting else (0.2, 0.4, 0.6, 0.8)
+        spectra = [
+            np.ones_like(walk),
+            *(1 / ((1 - rho) ** 2 + rho / walk) for rho in autocorrelations),
+        ]
         if drifting:
             spectra += [1 + ratio * walk for ratio in np.geomspace(10 / count**2, 3, 7)] + [walk]
         # With equal determinants, the best spectrum is the one with the least sum of squares.
@@ -73,26 +78,28 @@ class StepModel:
         fit = self._fit(values)
         for date in others:
             fit.add(np.searchsorted(self.dates, [date]))
-        return fit.gains()[0]
+        return fit.ratios()[0]
 
     def step(self, values: Array, date: int) -> tuple[Array, Array]:
         """The estimate of one step, and its covariance."""
         fit, at = self._fit(values), np.searchsorted(self.dates, date)
-        own = fit.left()[0, :, :, at].argmin(axis=0), np.arange(self._width)
+        own = fit.residual_squares()[0, :, :, at].argmin(axis=0), np.arange(self._width)
         information = fit.information[0, own[0], at]
-        size = fit.pulls[0, *own, at] / information
-        variance = fit.left()[0, *own, at] / self.df / information
+        size = fit.scores[0, *own, at] / information
+        variance = fit.residual_squares()[0, *own, at] / self.df / information
         back = np.linalg.inv(fit.directions[0])
         return size @ back, back.T @ (variance[:, None] * back)
 
-    def null_gains(self, seed: int, most: int = 1, min_size: int = 1) -> Array:
-        """``(nulls, draws, most)``: the gains of the best steps, where there is no break."""
+    def null_ratios(self, seed: int, max_breaks: int = 1, min_size: int = 1) -> Array:
+        """``(nulls, draws, max_breaks)``: simulated ratios for the best 1, 2, ... steps."""
         rng, shape = np.random.default_rng(seed), (DRAWS_AT_ONCE, len(self._steps), self._width)
         weighted, gram = self._weighted.astype(np.float32), self._gram.astype(np.float32)
 
         def draws(null: Array) -> Array:
             values = (rng.standard_normal(shape) * null[:, None]).astype(np.float32)
-            return _Fit(values, self._weights, weighted, gram).greedy(self.dates, most, min_size)[0]
+            return _Fit(values, self._weights, weighted, gram).greedy(
+                self.dates, max_breaks, min_size
+            )[0]
 
         return np.array(
             [
@@ -102,19 +109,21 @@ class StepModel:
         )
 
     def segment(
-        self, values: Array, most: int, min_size: int, alpha: float, seed: int
+        self, values: Array, max_breaks: int, min_size: int, alpha: float, seed: int
     ) -> Segmentation:
-        """Add breaks for as long as each gains more than noise would, if a test allows any."""
+        """Test for any break and, if that rejects, choose their number by penalised likelihood."""
         # Each break uses up a degree of freedom, and its date about as much again.
-        most = int(np.clip((self.df - self._width) // 3, 1, most))
-        null = self.null_gains(seed, most, min_size)
-        gains, picks = (each[0] for each in self._fit(values).greedy(self.dates, most, min_size))
-        # The gate takes each number of breaks against its own critical value.
+        max_breaks = int(np.clip((self.df - self._width) // 3, 1, max_breaks))
+        null = self.null_ratios(seed, max_breaks, min_size)
+        ratios, picks = (
+            each[0] for each in self._fit(values).greedy(self.dates, max_breaks, min_size)
+        )
+        # A double maximum test: the ratio for each number of breaks over its own critical value.
         critical = np.quantile(null, 1 - alpha, axis=1, method="higher").max(axis=0)
-        statistic = float(np.max(gains / critical))
+        statistic = float(np.max(ratios / critical))
         pvalue = simulated_pvalue(statistic, np.max(null / critical, axis=-1))
-        charge = np.quantile(null[..., 0], 1 - alpha / 2, axis=1).max()
-        count = (pvalue <= alpha) * (1 + np.argmax(gains - charge * np.arange(most)))
+        penalty = np.quantile(null[..., 0], 1 - alpha / 2, axis=1).max()
+        count = (pvalue <= alpha) * (1 + np.argmax(ratios - penalty * np.arange(max_breaks)))
         dates = self.dates[picks[:count]].tolist()
         intervals = {}
         for index in [*range(len(dates))] * 2:
@@ -142,7 +151,7 @@ class _Fit:
     Attributes
     ----------
     squares : (batch, spectra, q)
-    pulls, information : (batch, spectra, q, dates) and (batch, spectra, dates)
+    scores, information : (batch, spectra, q, dates) and (batch, spectra, dates)
         The score and the information of a further step at each date.
     """
 
@@ -155,23 +164,23 @@ class _Fit:
         self.directions = root.mT @ np.linalg.eigh(root @ smooth @ root.mT)[1]
         values = (wide @ self.directions).astype(values.dtype)
         self.squares = weights.astype(values.dtype) @ values**2
-        pulls = values.mT.reshape(-1, size) @ weighted.reshape(-1, size).T
-        self.pulls = pulls.reshape(batch, width, *weighted.shape[:2]).swapaxes(1, 2).copy()
+        scores = values.mT.reshape(-1, size) @ weighted.reshape(-1, size).T
+        self.scores = scores.reshape(batch, width, *weighted.shape[:2]).swapaxes(1, 2).copy()
         self.information = np.tile(np.einsum("gdd->gd", gram), (batch, 1, 1))
         self._gram, self._floor = gram, 1e-5 * self.information + np.finfo(values.dtype).tiny
         self._size, self._start = size, np.log(self.squares.min(axis=1)).sum(axis=-1)
         self._taken: list[Array] = []
 
-    def left(self) -> Array:
+    def residual_squares(self) -> Array:
         """The sums of squares that a further step at each date would leave."""
-        explained = np.square(self.pulls)
+        explained = np.square(self.scores)
         explained /= np.maximum(self.information, self._floor)[:, :, None]
         return np.subtract(self.squares[..., None], explained, out=explained)
 
-    def gains(self) -> Array:
+    def ratios(self) -> Array:
         """``(batch, dates)``: the likelihood ratio of the steps so far and one more."""
-        least = np.log(self.left().min(axis=1).clip(1e-30))
-        return self._size * (self._start[:, None] - least.sum(axis=1))
+        log_squares = np.log(self.residual_squares().min(axis=1).clip(1e-30))
+        return self._size * (self._start[:, None] - log_squares.sum(axis=1))
 
     def add(self, picks: Array) -> None:
         """Fit a step at one date for each series."""
@@ -181,20 +190,24 @@ class _Fit:
         for earlier in self._taken:
             overlap = overlap - earlier * earlier[each, :, picks, None]
         self._taken.append(overlap / root)
-        explained = self.pulls[each, :, :, picks] / root
+        explained = self.scores[each, :, :, picks] / root
         self.squares -= explained**2
-        self.pulls -= self._taken[-1][:, :, None] * explained[..., None]
+        self.scores -= self._taken[-1][:, :, None] * explained[..., None]
         self.information -= self._taken[-1] ** 2
 
-    def greedy(self, dates: Array, most: int, min_size: int) -> tuple[Array, Array]:
-        """``(batch, most)`` each: the gain of the best first steps so far, and which was added."""
-        allowed, gains = np.ones((len(self.squares), len(dates)), dtype=bool), []
+    def greedy(self, dates: Array, max_breaks: int, min_size: int) -> tuple[Array, Array]:
+        """Forward selection of steps.
+
+        Returns the likelihood ratio after each step and the date added, both
+        ``(batch, max_breaks)``.
+        """
+        allowed, ratios = np.ones((len(self.squares), len(dates)), dtype=bool), []
         picks: list[Array] = []
-        for count in range(most):
+        for count in range(max_breaks):
             if count:
                 self.add(picks[-1])
                 allowed &= np.abs(dates - dates[picks[-1], None]) >= min_size
-            path = np.where(allowed, self.gains(), -np.inf)
-            gains.append(path.max(axis=1))
+            path = np.where(allowed, self.ratios(), -np.inf)
+            ratios.append(path.max(axis=1))
             picks.append(path.argmax(axis=1))
-        return np.column_stack(gains), np.column_stack(picks)
+        return np.column_stack(ratios), np.column_stack(picks)

@@ -1,4 +1,4 @@
-"""A step in matrices that are otherwise exactly equal, judged by their sampling errors alone."""
+"""The sup-Wald test (Andrews, 1993) for a step in matrices that are otherwise exactly equal."""
 
 from itertools import pairwise
 from typing import NamedTuple
@@ -36,7 +36,7 @@ def step_contrasts(series: Series, dates: Array, within: slice = slice(None)) ->
     return contrasts
 
 
-class Constant:
+class ConstantNull:
     """The series with its ``(B q, B q)`` covariance, which has ``df`` degrees of freedom."""
 
     def __init__(self, series: Series, covariance: Array, df: float, seed: int) -> None:
@@ -44,7 +44,7 @@ class Constant:
         count, width = series.values.shape
         self._covariance = covariance.reshape(count, width, count, width)
         spread = np.sqrt(np.diag(covariance))
-        # The covariance can be singular, and holds no more digits than the cells that it came from.
+        # A small ridge, since the covariance may be singular or computed in single precision.
         root = np.linalg.cholesky(
             covariance / np.outer(spread, spread) + 1e-4 * np.eye(len(spread))
         )
@@ -67,16 +67,16 @@ class Constant:
             pvalue = simulated_pvalue(special.chdtri(width, pvalue), largest[None])
         return SupWald(path, steps, covariances, float(pvalue))
 
-    def segment(self, most: int, min_size: int, alpha: float) -> Segmentation:
-        """Split the stretch with the clearest break, for as long as one is significant."""
+    def segment(self, max_breaks: int, min_size: int, alpha: float) -> Segmentation:
+        """Binary segmentation: split at the strongest break, for as long as one is significant."""
         count = len(self._series.times)
 
         def between(start: int, stop: int) -> tuple[Array, SupWald]:
             dates = np.arange(start + min_size, stop - min_size + 1)
             return dates, self.test(dates, slice(start, stop))
 
-        edges, gate = [0, count], between(0, count)[1]
-        while len(edges) < most + 2:
+        edges, overall = [0, count], between(0, count)[1]
+        while len(edges) < max_breaks + 2:
             tests = [between(a, b) for a, b in pairwise(edges) if b - a >= 2 * min_size]
             significant = [each for each in tests if each[1].pvalue <= alpha / len(tests)]
             if not significant:
@@ -88,4 +88,4 @@ class Constant:
             dates, test = between(edges[index - 1], edges[index + 1])
             edges[index] = int(dates[test.path.argmax()])
             intervals.append(date_interval(dates, test.path))
-        return Segmentation(edges[1:-1], intervals, float(gate.path.max()), gate.pvalue)
+        return Segmentation(edges[1:-1], intervals, float(overall.path.max()), overall.pvalue)

@@ -14,7 +14,7 @@ from mlnet.data.labels import near_matches
 from mlnet.errors import Refusal
 from mlnet.inference.breaks.series import Series, simulated_pvalue
 from mlnet.inference.breaks.steps import N_DRAWS, Segmentation, StepModel, date_interval
-from mlnet.inference.breaks.sup_wald import Constant, step_contrasts
+from mlnet.inference.breaks.sup_wald import ConstantNull, step_contrasts
 from mlnet.report.summary import Summary, Table
 from mlnet.results.hypothesis import why_untestable, with_reasons
 from mlnet.results.layers.comparisons import entry_contrasts
@@ -27,7 +27,7 @@ NULLS = {
     "drift": "the connection matrix drifts, perhaps with a trend, and has no lasting break",
 }
 #: The most breaks that are looked for, unless ``max_breaks`` says otherwise.
-MOST_BREAKS = 5
+MAX_BREAKS = 5
 
 
 class _Outcome(NamedTuple):
@@ -41,10 +41,10 @@ class _Outcome(NamedTuple):
 
 
 class _Timeline:
-    """The layers as a series that is short enough, and the way back to their labels."""
+    """The layers as a time series, averaged over runs if they are many, with their labels."""
 
     def __init__(
-        self, view: LayerView, null: str, controls: Any, seed: int, edge: int | None = None
+        self, view: LayerView, null: str, controls: Any, seed: int, boundary: int | None = None
     ) -> None:
         if null not in NULLS:
             raise ValueError(f"unknown null {null!r}; {near_matches(null, NULLS)}")
@@ -52,7 +52,7 @@ class _Timeline:
         self.view, self.seed, whole = view, seed, view.series(controls)
         if not len(view.entries):
             whole = whole._replace(values=np.zeros((len(view.order), 1)))
-        self.series, self._mix, self.starts = whole.binned(edge)
+        self.series, self._mix, self.starts = whole.binned(boundary)
 
     def labels(self, dates: Any) -> pd.Index:
         return self.view.labels[self.view.order[self.starts[dates]]]
@@ -76,26 +76,51 @@ class _Timeline:
         df = covariance.of_combinations(halves, view.entries, turned=False)[1][0]
         return covariance.of_contrasts(entry_contrasts(view, mix), turned=False), df
 
-    def constant(self, order: Array | None = None) -> Constant:
+    def constant(self, order: Array | None = None) -> ConstantNull:
         """The exact null, on the points in their own order or in another."""
         (matrix, df), width = self._sampling, len(self.view.entries)
         if order is None:
-            return Constant(self.series, matrix, df, self.seed)
+            return ConstantNull(self.series, matrix, df, self.seed)
         rows = (order[:, None] * width + np.arange(width)).ravel()
-        return Constant(self.series.take(order), matrix[np.ix_(rows, rows)], df, self.seed)
+        return ConstantNull(self.series.take(order), matrix[np.ix_(rows, rows)], df, self.seed)
 
 
 class BreakTest(Difference):
-    """The test for one lasting break.
+    """The test for one lasting break in the connection matrix.
 
     Attributes
     ----------
-    date
+    statistic, pvalue : float
+        The largest value of ``path``, and its p-value.
+    df : int
+        The number of entries that are compared.
+    reason : str or None
+        Why the test cannot be made, if its p-value is NaN.
+    effect_size : float
+        The norm of the difference over that of the mean matrix; with pair effects, the norm alone.
+    effect_size_interval : (float, float)
+        A 95% interval for it.
+    date : label
         The first layer of the new regime; ``None`` if no dimension is clear of the noise.
     date_interval : (label, label)
-        At 95%, if the date was unknown.
+        A 95% interval, if the date was unknown.
     path : Series
         The statistic at each candidate date: a likelihood ratio, or Wald's under ``"constant"``.
+
+    Notes
+    -----
+    Under ``"constant"`` this is the sup-Wald test, with the sampling covariance of the matrices.
+    Under the other nulls the layers are a Gaussian time series, whose serial correlation is
+    estimated with and without the break. Critical values are simulated. The date's interval holds
+    the dates whose statistic is within ``-2 log(1 - sqrt(0.95))`` of the largest, as in Siegmund.
+
+    References
+    ----------
+    Andrews, D. W. K. (1993). Tests for parameter instability and structural change with unknown
+    change point. *Econometrica* 61, 821-856.
+
+    Siegmund, D. (1988). Confidence sets in change-point problems. *International Statistical
+    Review* 56, 31-48.
     """
 
     def __init__(
@@ -104,15 +129,15 @@ class BreakTest(Difference):
         super().__init__(view)
         if not 0 <= trim < 0.5:
             raise ValueError(f"trim must lie in [0, 0.5); got {trim}")
-        edge = None if at is None else int(np.flatnonzero(view.order == view.number(at))[0])
-        if edge == 0:
+        boundary = None if at is None else int(np.flatnonzero(view.order == view.number(at))[0])
+        if boundary == 0:
             raise ValueError(f"a break at {at!r} has no layer before it")
-        self._line = line = _Timeline(view, null, controls, seed, edge)
-        count, least = len(line.starts), max(1, int(trim * len(line.starts)))
+        self._line = line = _Timeline(view, null, controls, seed, boundary)
+        count, min_points = len(line.starts), max(1, int(trim * len(line.starts)))
         self._dates = (
-            np.arange(least, count - least + 1)
-            if edge is None
-            else np.searchsorted(line.starts, [edge])
+            np.arange(min_points, count - min_points + 1)
+            if boundary is None
+            else np.searchsorted(line.starts, [boundary])
         )
         self._kind, self._known, self.null = null, at is not None, NULLS[null]
         self._null_draws: dict[str, Array] = {}
@@ -147,7 +172,7 @@ class BreakTest(Difference):
         step_contrasts(series, dates)
         model = StepModel(series, null == "drift", dates)
         if null not in self._null_draws:
-            self._null_draws[null] = model.null_gains(line.seed)[..., 0]
+            self._null_draws[null] = model.null_ratios(line.seed)[..., 0]
         path = model.path(series.values)
         step, covariance = model.step(series.values, dates[path.argmax()])
         return _Outcome(
@@ -176,9 +201,19 @@ class BreakTest(Difference):
         return with_reasons(table.astype({"statistic": float, "pvalue": float}), reasons)
 
     def placebo(self, draws: int = 200, block: int = 1, rng: Any = 0) -> pd.Series:
-        """The p-values of the same test with the layers shuffled, ``block`` layers at a time.
+        """Repeat the test with the layers, and their controls, in random orders.
 
-        Controls move with their layers. About 5% of the p-values should fall below 0.05.
+        Parameters
+        ----------
+        draws : int
+        block : int
+            Runs of this many consecutive layers stay together.
+        rng : seed or Generator
+
+        Returns
+        -------
+        Series
+            One p-value for each draw. About 5% of them should fall below 0.05.
         """
         points = max(1, round(block * len(self._line.starts) / len(self._view.order)))
         orders = shuffled_blocks(len(self._line.starts), draws, points if block > 0 else block, rng)
@@ -222,6 +257,14 @@ class Breaks(Report):
         By date: ``earliest``, ``latest`` and the ``effect_size`` between the two regimes.
     statistic, pvalue : float
         The test for any break, which has to reject for one to be reported.
+    reason : str or None
+        Why the test cannot be made, if its p-value is NaN.
+
+    Notes
+    -----
+    Under ``"constant"`` the dates come from binary segmentation with the sup-Wald test. Under the
+    other nulls they come from forward selection on the likelihood of `BreakTest`, with a penalty
+    for each further break. Each date is then estimated again, given the others.
     """
 
     def __init__(
@@ -239,24 +282,26 @@ class Breaks(Report):
         self.null, self._kind, count = NULLS[null], null, len(line.starts)
         if min_size < 1 or (max_breaks is not None and max_breaks < 1):
             raise ValueError("min_size and max_breaks must be at least 1")
-        least = -(-min_size * count // len(view.order))
-        if count < 2 * least:
+        min_points = -(-min_size * count // len(view.order))
+        if count < 2 * min_points:
             raise ValueError(
                 f"{len(view.order)} layers leave no room for two regimes of min_size={min_size}"
             )
-        most, found = (
-            min(max_breaks or MOST_BREAKS, count // least - 1),
+        limit, found = (
+            min(max_breaks or MAX_BREAKS, count // min_points - 1),
             Segmentation([], [], np.nan, np.nan),
         )
         if len(view.entries) and null == "constant":
-            found = line.constant().segment(most, least, checked_alpha(alpha))
+            found = line.constant().segment(limit, min_points, checked_alpha(alpha))
         elif len(view.entries):
-            model = StepModel(line.series, null == "drift", np.arange(least, count - least + 1))
-            found = model.segment(line.series.values, most, least, checked_alpha(alpha), seed)
+            model = StepModel(
+                line.series, null == "drift", np.arange(min_points, count - min_points + 1)
+            )
+            found = model.segment(line.series.values, limit, min_points, checked_alpha(alpha), seed)
         self.statistic, self.pvalue, self._capped = (
             found.statistic,
             found.pvalue,
-            len(found.dates) == (max_breaks or MOST_BREAKS),
+            len(found.dates) == (max_breaks or MAX_BREAKS),
         )
         self.breaks, self.intervals = (
             line.labels(found.dates).tolist(),

@@ -19,7 +19,7 @@ from mlnet.results.layers.report import Difference, format_number
 from mlnet.results.layers.view import LayerView
 
 #: All pairs are compared only if the layers have no more entries than this in all.
-MOST_PAIRED_ENTRIES = 6000
+MAX_PAIRED_ENTRIES = 6000
 #: A correlation matrix with a smaller eigenvalue is singular.
 MIN_EIGENVALUE = 1e-10
 EXACTLY_EQUAL = "the two layers have exactly the same connection matrix"
@@ -79,15 +79,30 @@ class Differences(NamedTuple):
 
 
 class LayerComparison(Difference):
-    """Two layers.
+    """The test that two layers have exactly the same connection matrix.
 
     Attributes
     ----------
+    statistic, pvalue : float
+        The Wald test of the whole matrix.
+    df : int
+        The number of entries that are compared.
+    reason : str or None
+        Why the test cannot be made, if its p-value is NaN.
+    effect_size : float
+        The norm of the difference over that of the mean matrix; with pair effects, the norm alone.
+    effect_size_interval : (float, float)
+        A 95% interval for it.
     entries : DataFrame
         The paper's (25) to (27): each entry's ``difference``, second less first, with its ``bse``,
-        ``tvalue`` and ``pvalue``, and whether Bonferroni's rule ``reject``s it.
+        ``tvalue`` and ``pvalue``, and whether Bonferroni's rule would ``reject`` it.
     reject : bool
-        The paper's verdict: whether it rejects any entry.
+        Whether that rule rejects any entry.
+
+    Notes
+    -----
+    For the difference ``d`` between the two vectors of entries, the statistic is
+    ``d' Var(d)^-1 d``. ``Var(d)`` includes the covariance between the layers.
     """
 
     def __init__(self, view: LayerView, a: Any, b: Any, alpha: float) -> None:
@@ -153,10 +168,10 @@ def adjacent_tests(
 def pairwise_tests(view: LayerView, alpha: float, correction: str | None) -> pd.DataFrame:
     """See `LSMResults.pairwise_tests`."""
     order, width, covariance = view.order, len(view.entries), view.covariance
-    if (size := len(order) * max(width, 4)) > MOST_PAIRED_ENTRIES:
+    if (size := len(order) * max(width, 4)) > MAX_PAIRED_ENTRIES:
         raise ValueError(
             f"{len(order):,} layers with {size:,} entries are too many to compare in pairs, and "
-            f"the limit is {MOST_PAIRED_ENTRIES:,} entries; use adjacent_tests or compare_groups"
+            f"the limit is {MAX_PAIRED_ENTRIES:,} entries; use adjacent_tests or compare_groups"
         )
     count = len(order)
     each = sparse.eye_array(len(view.labels), format="csr")[order]
@@ -184,7 +199,7 @@ def pairwise_tests(view: LayerView, alpha: float, correction: str | None) -> pd.
 
 def layer_distances(view: LayerView) -> pd.DataFrame:
     """See `LSMResults.layer_distances`."""
-    if len(view.order) > (limit := MOST_PAIRED_ENTRIES // 2):
+    if len(view.order) > (limit := MAX_PAIRED_ENTRIES // 2):
         raise ValueError(
             f"{len(view.order):,} layers are too many for distances; the limit is {limit:,}"
         )

@@ -37,11 +37,24 @@ def _reason(view: LayerView, test: TermTest) -> str | None:
 
 
 class GroupComparison(Difference):
-    """Two groups of layers.
+    """The test that two groups of layers have the same mean matrix, with layers as the sample.
+
+    It is the test of a dummy variable in a `LayerRegression`.
 
     Attributes
     ----------
+    statistic, pvalue : float
+        The Wald test of the difference in means.
+    df : int
+        The number of entries that are compared.
+    reason : str or None
+        Why the test cannot be made, if its p-value is NaN.
+    effect_size : float
+        The norm of the difference over that of the mean matrix; with pair effects, the norm alone.
+    effect_size_interval : (float, float)
+        A 95% interval for it.
     reference : {"Hotelling", "cosine", "permutation"}
+        Where the p-value comes from; see `LayerRegression`.
     means : (2, k1, k2) array
         Each group's mean matrix.
     """
@@ -71,7 +84,20 @@ class GroupComparison(Difference):
         )
 
     def placebo(self, draws: int = 200, block: int = 1, rng: Any = 0) -> pd.Series:
-        """The p-values with the groups dealt at random, ``block`` layers at a time."""
+        """Repeat the test with the layers assigned to the groups at random.
+
+        Parameters
+        ----------
+        draws : int
+        block : int
+            Runs of this many consecutive layers stay together.
+        rng : seed or Generator
+
+        Returns
+        -------
+        Series
+            One p-value for each draw. About 5% of them should fall below 0.05.
+        """
         orders = shuffled_blocks(len(self._member), draws, block, rng)
         return pd.Series(
             [self._test(self._member[order]).pvalue for order in orders], name="pvalue"
@@ -99,16 +125,32 @@ def group_test(
 
 
 class LayerRegression(Report):
-    """The entries of the connection matrices on layer-level variables.
+    """The least-squares regression of the connection matrices' entries on variables of the layers.
 
     Attributes
     ----------
     tests : DataFrame
         For each term, the joint test on all entries: ``statistic``, ``df``, ``pvalue``, the
         ``reference`` distribution, and the ``effect_size`` of its largest coefficient matrix with
-        the ``lower`` and ``upper`` end of a 95% interval.
+        the ``lower`` and ``upper`` end of a 95% interval. If a test cannot be made, a further
+        column gives the ``reason``.
     params, bse, pvalues : DataFrame
         Columns of the design by entry.
+
+    Notes
+    -----
+    The covariance is HC2 for unordered layers (``"Hotelling"``), and the equal-weighted cosine
+    estimator of the long-run variance for ordered ones (``"cosine"``). The Wald statistic is then
+    referred to Hotelling's T-squared distribution. With too few layers for that, residuals are
+    permuted as by Freedman and Lane (``"permutation"``).
+
+    References
+    ----------
+    Lazarus, E., Lewis, D. J., Stock, J. H. and Watson, M. W. (2018). HAR inference: recommendations
+    for practice. *Journal of Business & Economic Statistics* 36, 541-559.
+
+    Freedman, D. and Lane, D. (1983). A nonstochastic interpretation of reported significance
+    levels. *Journal of Business & Economic Statistics* 1, 292-298.
     """
 
     null = "given the other terms, a term moves the matrices no more than layers ordinarily vary"

@@ -31,7 +31,13 @@ class Report(ABC):
 
     @abstractmethod
     def summary(self) -> Summary:
-        """The report, which also gives HTML, LaTeX and CSV."""
+        """The report.
+
+        Returns
+        -------
+        Summary
+            It prints as text, and has ``as_html()``, ``as_latex()`` and ``as_csv()``.
+        """
 
     def _summary(
         self,
@@ -94,7 +100,13 @@ class Difference(Report):
         }
 
     def pair_contributions(self) -> pd.DataFrame:
-        """Each pair's ``share`` of the squared difference, largest first. The shares sum to one."""
+        """Each pair's share of the squared difference between the matrices.
+
+        Returns
+        -------
+        DataFrame
+            ``sender``, ``receiver`` and ``share``, largest first. The shares sum to one.
+        """
         shares, model = self._shares(), self._view.model
         shares = shares if model.directed else np.triu(shares) + np.triu(shares.T, 1)
         order = np.argsort(-shares, axis=None)
@@ -103,7 +115,13 @@ class Difference(Report):
         return pd.DataFrame({"sender": senders[i], "receiver": receivers[j], "share": shares[i, j]})
 
     def node_contributions(self) -> pd.DataFrame:
-        """Each node's share of it as a ``sender`` and as a ``receiver``, largest first."""
+        """Each node's share of the squared difference between the matrices.
+
+        Returns
+        -------
+        DataFrame
+            By node, largest first: its share as a ``sender`` and as a ``receiver``.
+        """
         shares, nodes = self._shares(), self._view.model.network.nodes
         sides = {
             side: pd.Series(shares.sum(axis=1 - axis), nodes[axis])

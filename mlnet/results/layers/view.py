@@ -110,7 +110,7 @@ class LayerView:
         table = pd.DataFrame(data)
         names = np.array(self.fitted.layout.layers)[self.order]
         unlabelled = table.index.equals(pd.RangeIndex(len(table))) and table.index.name is None
-        # A bare row number is the last resort, as it says least.
+        # Labels in the index come first, then those in a column, and row numbers last.
         for column in [*[None] * (not unlabelled), *(table.columns if table.shape[1] > 1 else [])]:
             text = pd.Index(as_text(table.index if column is None else pd.Index(table[column])))
             if text.is_unique and (rows := text.get_indexer(names)).min() >= 0:
@@ -140,7 +140,10 @@ class LayerView:
         return Series(self.values[self.order], times, variances, regressors)
 
     def relative_norm(self, difference: Array, mean: Array) -> Array:
-        """Along the last axis. With pair effects the mean is not identified, and plays no part."""
+        """The effect size ``|difference| / |mean|``, along the last axis.
+
+        With pair effects the mean matrix is not identified, and the norm is not divided by it.
+        """
         if self.untestable:
             return np.full(difference.shape[:-1], np.nan)
         norms = np.linalg.norm(difference * self._sizes, axis=-1)
@@ -151,7 +154,7 @@ class LayerView:
     def effect_size(
         self, difference: Array, covariance: Array, df: float, mean: Array
     ) -> EffectSize:
-        """The interval holds the norm of every point of the difference's confidence region."""
+        """The effect size, with an interval from projecting the confidence ellipsoid."""
         relative = not self.model.pair_effects
         if not len(difference):
             return EffectSize(np.nan, (np.nan, np.nan), relative)
