@@ -119,7 +119,7 @@ class GraphModel:
     def _fitted_nodes_only(self) -> Graphs:
         return self.all_graphs.among(self.node_is_fitted)
 
-    def left_out(self) -> str:
+    def _left_out(self) -> str:
         """Which nodes and layers are not fitted, and why; empty if all are."""
         reasons = {
             "absent from a layer": ~self.data.complete,
@@ -133,7 +133,7 @@ class GraphModel:
             )
         return " ".join(notes)
 
-    def by_node(self, values: Array, fill: float) -> Array:
+    def _by_node(self, values: Array, fill: float) -> Array:
         """The values of the fitted nodes, among all."""
         if self.node_is_fitted.all():
             return values
@@ -141,16 +141,16 @@ class GraphModel:
         whole[self.node_is_fitted] = values
         return whole
 
-    def labelled(self, labels: Array) -> pd.Series:
+    def _labelled(self, labels: Array) -> pd.Series:
         """Each node's block, or -1."""
-        return pd.Series(self.by_node(labels, -1), self.nodes, name="block")
+        return pd.Series(self._by_node(labels, -1), self.nodes, name="block")
 
     @property
     def max_rank(self) -> int:
         """The most dimensions or blocks that the fitted nodes allow."""
         return min(int(self.node_is_fitted.sum()) - 2, MAX_RANK)
 
-    def checked_count(self, value: Any, argument: str, minimum: int = 1) -> int:
+    def _checked_count(self, value: Any, argument: str, minimum: int = 1) -> int:
         """A number of dimensions or blocks that the fitted nodes allow."""
         count, n_nodes = whole_number(value, argument, minimum), int(self.node_is_fitted.sum())
         if count > self.max_rank:
@@ -160,11 +160,11 @@ class GraphModel:
             raise ValueError(f"{argument}={count} is too large: the limit is {limit}")
         return count
 
-    def warn_of_left_out(self, stacklevel: int = 4) -> None:
-        if note := self.left_out():
+    def _warn_of_left_out(self, stacklevel: int = 4) -> None:
+        if note := self._left_out():
             warnings.warn(note, ValueWarning, stacklevel=stacklevel)
 
-    def require(
+    def _require(
         self, what: str, *, one: bool = False, binary: bool = False, undirected: bool = False
     ) -> None:
         """Refuse graphs that a method is not made for."""

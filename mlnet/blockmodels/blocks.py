@@ -95,7 +95,7 @@ class StochasticBlockModel(GraphModel):
         if labels is not None or n_blocks == 1:
             # With nothing to infer about it, a node without edges counts like any other.
             self.node_is_fitted = self.data.complete
-        self.n_blocks = self.checked_count(n_blocks, "n_blocks")
+        self.n_blocks = self._checked_count(n_blocks, "n_blocks")
         self.blocks = pd.RangeIndex(self.n_blocks)
         if labels is not None:
             given = pd.Index(by_label(labels, self.nodes, "labels", "node")[self.node_is_fitted])
@@ -143,7 +143,7 @@ class StochasticBlockModel(GraphModel):
         results = BlockModelResults(self, blocks, rank or self.n_blocks, converged)
         if not converged:
             warnings.warn(results._convergence(), ConvergenceWarning, stacklevel=3)
-        self.warn_of_left_out()
+        self._warn_of_left_out()
         return results
 
 
@@ -171,14 +171,14 @@ class BlockModelResults(GraphResults):
     ) -> None:
         self.model, self.rank, self.converged, self._blocks = model, rank, converged, blocks
         self.layout = MatrixLayout(model, model.n_blocks, "B", 0)
-        self.labels = model.labelled(blocks.labels)
+        self.labels = model._labelled(blocks.labels)
         self._errors = BlockErrors(blocks, self.layout.entries)
 
     @cached_property
     def probabilities(self) -> pd.DataFrame:
         """Each node's probability of being in each block."""
         return pd.DataFrame(
-            self.model.by_node(self._blocks.probabilities, np.nan), self.model.nodes
+            self.model._by_node(self._blocks.probabilities, np.nan), self.model.nodes
         )
 
     @cached_property
@@ -186,7 +186,7 @@ class BlockModelResults(GraphResults):
         """Each node's ``theta`` as a ``sender`` and as a ``receiver``."""
         blocks = self._blocks
         theta = blocks.weights / blocks.mean_weights[:, blocks.labels].clip(1e-300)
-        return pd.DataFrame(self.model.by_node(theta.T, np.nan), self.model.nodes, SIDES)
+        return pd.DataFrame(self.model._by_node(theta.T, np.nan), self.model.nodes, SIDES)
 
     @cached_property
     def params(self) -> pd.Series:
@@ -255,7 +255,7 @@ class BlockModelResults(GraphResults):
         Lei, J. (2016). A goodness-of-fit test for stochastic block models. *Annals of Statistics*
         44, 401-424.
         """
-        self.model.require("goodness_of_fit", binary=True)
+        self.model._require("goodness_of_fit", binary=True)
         draws, stream = draws and whole_number(draws, "draws", 19), np.random.default_rng(rng)
         with serial_blas():
             outcome = bootstrap.goodness_of_fit(
@@ -305,7 +305,7 @@ class BlockModelResults(GraphResults):
         model = self.model
         return model._saved() | {
             "blocks": index_to_dict(model.blocks),
-            "known_labels": None if model.known is None else model.by_node(model.known, 0),
+            "known_labels": None if model.known is None else model._by_node(model.known, 0),
             "degree_corrected": model.degree_corrected,
             "membership_probabilities": self._blocks.probabilities,
             "rank": self.rank,
@@ -313,7 +313,7 @@ class BlockModelResults(GraphResults):
         }
 
     @classmethod
-    def from_saved(cls, saved: dict[str, Any]) -> Self:
+    def _from_saved(cls, saved: dict[str, Any]) -> Self:
         names, corrected = index_from_dict(saved["blocks"]), saved["degree_corrected"]
         model = StochasticBlockModel._from_saved(
             saved, n_blocks=len(names), degree_corrected=corrected, labels=saved["known_labels"]

@@ -82,10 +82,10 @@ class SpectralEmbedding(GraphModel):
     ) -> None:
         self.matrix = one_of(matrix, MATRICES, "matrix")
         super().__init__(graph, "graph", directed, self_loops, nodes, None)
-        self.require(f"matrix={matrix!r}", one=True, undirected=matrix != "adjacency")
+        self._require(f"matrix={matrix!r}", one=True, undirected=matrix != "adjacency")
         self._min_rank = 1 + (matrix == "random_walk")
         if not is_auto(rank, "rank"):
-            rank = self.checked_count(rank, "rank", self._min_rank)
+            rank = self._checked_count(rank, "rank", self._min_rank)
         self.rank = rank
         if matrix != "adjacency" and not self.graphs.nonnegative:
             raise ValueError(f"matrix={matrix!r} needs weights that are not negative")
@@ -112,7 +112,7 @@ class SpectralEmbedding(GraphModel):
         """
         graph = self.graphs
         if flag(one_step, "one_step"):
-            self.require("one_step", binary=True, undirected=True)
+            self._require("one_step", binary=True, undirected=True)
             if self.matrix != "adjacency" or graph.n_nodes > MAX_ONE_STEP_NODES:
                 raise ValueError(
                     f"one_step needs matrix='adjacency' and at most {MAX_ONE_STEP_NODES:,} nodes"
@@ -127,7 +127,7 @@ class SpectralEmbedding(GraphModel):
             spectrum = decompose(matrix, max(rank, self._min_rank), graph.symmetric)
             check_rank(spectrum.values)
             results = SpectralResults(self, spectrum, one_step)
-        self.warn_of_left_out()
+        self._warn_of_left_out()
         return results
 
 
@@ -255,7 +255,7 @@ class SpectralResults(EmbeddingResults):
         }
 
     @classmethod
-    def from_saved(cls, saved: dict[str, Any]) -> Self:
+    def _from_saved(cls, saved: dict[str, Any]) -> Self:
         model = SpectralEmbedding._from_saved(saved, rank=saved["rank"], matrix=saved["matrix"])
         return cls(model, spectrum_from_dict(saved["spectrum"]), saved["one_step"])
 

@@ -101,7 +101,7 @@ class GraphResults(Results):
                 f"{len(shown)} of {len(self.params):,} parameters are shown; see params.",
                 *notes,
             ]
-        notes = [note for note in (*notes, self.model.left_out()) if note]
+        notes = [note for note in (*notes, self.model._left_out()) if note]
         return Summary([*tables, self._table(shown, alpha)], notes)
 
     def _table(self, shown: Array, alpha: float) -> Table:

@@ -70,10 +70,10 @@ def rank_test(
     """
     model = GraphModel(graph, "graph", directed, self_loops, None, None)
     by_draws = one_of(method, ("bootstrap", "subsample"), "method") == "bootstrap"
-    model.require(f"rank_test with method={method!r}", one=True, binary=by_draws)
-    rank, stream = model.checked_count(rank, "rank"), np.random.default_rng(rng)
+    model._require(f"rank_test with method={method!r}", one=True, binary=by_draws)
+    rank, stream = model._checked_count(rank, "rank"), np.random.default_rng(rng)
     null = f"the expected matrix has rank {rank} at most"
-    model.warn_of_left_out(3)
+    model._warn_of_left_out(3)
     with serial_blas():
         if not by_draws:
             return GraphTest(
@@ -136,8 +136,8 @@ def membership_test(
     Theorem 21.
     """
     model = GraphModel([first, second], "the pair of graphs", directed, self_loops, None, None)
-    model.require("membership_test", binary=True)
-    count, draws = model.checked_count(n_blocks, "n_blocks", 2), whole_number(draws, "draws", 19)
+    model._require("membership_test", binary=True)
+    count, draws = model._checked_count(n_blocks, "n_blocks", 2), whole_number(draws, "draws", 19)
     if not model.layer_has_edges.all():
         raise Refusal("one of the graphs has no edge")
     pair, seed = model.graphs, seed_from(rng)
@@ -151,7 +151,7 @@ def membership_test(
                 )
         blocks, _ = find_blocks(pair, count, flag(degree_corrected, "degree_corrected"), 50, seed)
         outcome = bootstrap.same_memberships(blocks, spectra, draws, np.random.default_rng(seed))
-    model.warn_of_left_out(3)
+    model._warn_of_left_out(3)
     return GraphTest(*outcome, f"the graphs have the same {count} blocks", f"{draws} draws")
 
 
@@ -183,7 +183,7 @@ def subgraph_frequencies(
     for network models. *Annals of Statistics* 39, 2280-2301.
     """
     model = GraphModel(graph, "graph", None, False, None, None)
-    model.require("subgraph_frequencies", one=True, binary=True, undirected=True)
+    model._require("subgraph_frequencies", one=True, binary=True, undirected=True)
     if not model.all_graphs.degrees.any():
         raise Refusal("the graph has no edge")
     values, covariance = motifs.frequencies(model.all_graphs, flag(per_density, "per_density"))

@@ -94,8 +94,8 @@ class MultilayerEmbedding(GraphModel):
     ) -> None:
         self.method = one_of(method, METHODS, "method")
         super().__init__(graphs, "graphs", directed, self_loops, nodes, layers)
-        self.require("method='omnibus', unlike 'unfolded',", undirected=method == "omnibus")
-        self.rank = rank if is_auto(rank, "rank") else self.checked_count(rank, "rank")
+        self._require("method='omnibus', unlike 'unfolded',", undirected=method == "omnibus")
+        self.rank = rank if is_auto(rank, "rank") else self._checked_count(rank, "rank")
 
     @suggesting
     def fit(self, weights: Any = None) -> "MultilayerEmbeddingResults":
@@ -118,7 +118,7 @@ class MultilayerEmbedding(GraphModel):
                 rank = clear_rank(lambda k: joint.side_by_side(graphs, k, 0).clear, self.max_rank)
             decompose, _ = METHODS[self.method]
             results = MultilayerEmbeddingResults(self, decompose(graphs, rank, **options))
-        self.warn_of_left_out()
+        self._warn_of_left_out()
         return results
 
     def _checked_weights(self, weights: Any) -> Array:
@@ -282,7 +282,7 @@ class MultilayerEmbeddingResults(EmbeddingResults):
         }
 
     @classmethod
-    def from_saved(cls, saved: dict[str, Any]) -> Self:
+    def _from_saved(cls, saved: dict[str, Any]) -> Self:
         model = MultilayerEmbedding._from_saved(saved, rank=saved["rank"], method=saved["method"])
         parts = list(map(spectrum_from_dict, saved["spectra"]))
         return cls(model, joint.Spectra(parts, saved["weights"]))

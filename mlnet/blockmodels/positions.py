@@ -199,12 +199,12 @@ class EmbeddingResults(GraphResults):
         Series
             Each node's cluster, from 0 for the largest; -1 for a node without a position.
         """
-        count = self.model.checked_count(n_blocks, "n_blocks")
+        count = self.model._checked_count(n_blocks, "n_blocks")
         mixture = one_of(method, ("mixture", "kmeans"), "method") == "mixture"
         points = np.hstack([side.positions for side in self._sides])
         if flag(degree_corrected, "degree_corrected") and not self._free_of_degree:
             points = clustering.directions(points)
-        return self.model.labelled(clustering.cluster(points, count, mixture, seed_from(rng)))
+        return self.model._labelled(clustering.cluster(points, count, mixture, seed_from(rng)))
 
     def plot_positions(
         self,
@@ -271,17 +271,17 @@ class EmbeddingResults(GraphResults):
         return False
 
     def _frame(self, rows: Rows) -> pd.DataFrame:
-        values = self.model.by_node(rows.positions, np.nan)
+        values = self.model._by_node(rows.positions, np.nan)
         return pd.DataFrame(values, self.model.nodes, self.clear_dimensions.index)
 
     @cached_property
     def _places(self) -> Array:
         """Each node's number among those that were fitted, or -1."""
-        return self.model.by_node(np.arange(self.model.node_is_fitted.sum()), -1)
+        return self.model._by_node(np.arange(self.model.node_is_fitted.sum()), -1)
 
     def _place(self, node: Any) -> int:
         if (index := self._places[label_number(self.model.nodes, node, "node")]) < 0:
-            raise Refusal(f"node {node!r} has no position. {self.model.left_out()}")
+            raise Refusal(f"node {node!r} has no position. {self.model._left_out()}")
         return int(index)
 
     def _numbers(self, nodes: Any) -> Array:

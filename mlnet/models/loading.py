@@ -14,7 +14,7 @@ from mlnet.storage import archive
 
 #: How to rebuild each kind of results from the contents of its file.
 READERS: dict[str, Callable[[dict[str, Any]], Any]] = {
-    cls.file_kind: cls.from_saved
+    cls.file_kind: cls._from_saved
     for cls in (BlockModelResults, SpectralResults, MultilayerEmbeddingResults)
 }
 

@@ -529,6 +529,18 @@ class LSMResults(Results):
         return Breaks(self._view, null, min_size, max_breaks, controls, alpha, seed_from(rng))
 
     def adjacent_differences(self, entrywise: bool) -> Differences:
+        """Each layer's matrix less the one before, as `adjacent_tests` uses them.
+
+        Parameters
+        ----------
+        entrywise : bool
+            Include the error in the normalised axes, which a test of whole matrices does not need.
+
+        Returns
+        -------
+        Differences
+            The estimates, their covariances and their degrees of freedom.
+        """
         view, key = self._view, "entrywise" if entrywise else "whole"
         view.require_order("a comparison of adjacent layers")
         if key not in self._adjacent:
