@@ -153,7 +153,7 @@ def test_drift_keeps_its_size_however_many_entries_walk(walking):
     rng, dates = np.random.default_rng(3), np.arange(3, 19)
     draws = rng.normal(size=(500, 21, 4))
     draws[..., :walking] = draws[..., :walking].cumsum(axis=1)
-    null = StepModel(plain_series(draws[0] * 0), True, dates).null_gains(0)[..., 0]
+    null = StepModel(plain_series(draws[0] * 0), True, dates).null_ratios(0)[..., 0]
     pvalues = [
         simulated_pvalue(StepModel(plain_series(each), True, dates).path(each).max(), null)
         for each in draws @ rng.normal(size=(4, 4))

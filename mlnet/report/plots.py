@@ -104,7 +104,24 @@ def paths(
     alpha: float,
     ax: Any,
 ) -> Any:
-    """Each table has a ``value`` for each layer, and a ``narrow`` and a ``wide`` margin."""
+    """Draw each entry over the layers, with two bands.
+
+    Parameters
+    ----------
+    tables : dict of str to DataFrame
+        By entry: each layer's ``value``, and its ``narrow`` and ``wide`` margin of error.
+    times : array or None
+        The layers' places on the axis; ``None`` if they are unordered.
+    breaks : sequence of int
+        The position of the first layer after each break.
+    alpha : float
+        The level of the narrow band, for the legend.
+    ax : Axes, array of Axes or None
+
+    Returns
+    -------
+    Axes or array of Axes
+    """
     places = np.arange(len(next(iter(tables.values())))) if times is None else times
 
     def draw(own: Axes, table: pd.DataFrame, color: str) -> None:
@@ -137,7 +154,18 @@ def paths(
 
 
 def differences(tables: Mapping[str, pd.DataFrame], times: Array, alpha: float, ax: Any) -> Any:
-    """The tables are those of `paths`."""
+    """Draw the differences between adjacent layers, with two intervals each.
+
+    Parameters
+    ----------
+    tables, times, alpha
+        As in `paths`.
+    ax : Axes, array of Axes or None
+
+    Returns
+    -------
+    Axes or array of Axes
+    """
     thin = min(1.0, 50 / len(times))
 
     def draw(own: Axes, table: pd.DataFrame, color: str) -> None:
@@ -171,7 +199,25 @@ def positions(
     side: str,
     ax: Axes | None,
 ) -> Axes:
-    """``shapes`` are the ``(n, 2, 2)`` matrices of the ellipses."""
+    """Draw nodes in a plane.
+
+    Parameters
+    ----------
+    table : DataFrame
+        Nodes by two dimensions.
+    shapes : (n, 2, 2) array or None
+        Each ellipse's covariance matrix times its squared radius.
+    names : sequence of str or None
+    groups : Series or None
+        Colours the nodes.
+    side : str
+        Goes before the names of the axes.
+    ax : Axes or None
+
+    Returns
+    -------
+    Axes
+    """
     ax, points = _axes(ax), table.to_numpy()
     codes, levels = (
         (np.zeros(len(points), int), [None]) if groups is None else pd.factorize(groups, sort=True)
@@ -254,7 +300,20 @@ def _label_points(ax: Axes, points: Array, names: Sequence[str]) -> None:
 
 
 def distances(table: pd.DataFrame, relative: bool, ax: Axes | None) -> Axes:
-    """A heat map of a square table, whose colours stop at the 99th percentile."""
+    """Draw a heat map, whose colours stop at the 99th percentile.
+
+    Parameters
+    ----------
+    table : DataFrame
+        Layers by layers.
+    relative : bool
+        Show the values as percentages.
+    ax : Axes or None
+
+    Returns
+    -------
+    Axes
+    """
     ax, names = _axes(ax), list(table.index.astype(str))
     image = ax.imshow(
         table, cmap="viridis", vmin=0, vmax=np.quantile(table, 0.99), interpolation="nearest"
@@ -272,7 +331,20 @@ def distances(table: pd.DataFrame, relative: bool, ax: Axes | None) -> Axes:
 
 
 def scree(values: pd.DataFrame, chosen: Sequence[int], ax: Axes | None) -> Axes:
-    """One line for each column, filled in as far as its chosen rank."""
+    """Draw singular values over the first of their kind.
+
+    Parameters
+    ----------
+    values : DataFrame
+        One line for each column.
+    chosen : sequence of int
+        How many markers to fill in on each line.
+    ax : Axes or None
+
+    Returns
+    -------
+    Axes
+    """
     ax = _axes(ax)
     for (name, column), count, marker in zip(values.items(), chosen, "osD^v", strict=True):
         shares = column.dropna() / (column.iloc[0] or 1)

@@ -57,7 +57,7 @@ def summarize(results: "LSMResults", alpha: float) -> Summary:
         notes.unestimated(fitted),
         notes.penalty(fitted),
         notes.starts(fitted),
-        notes.loose_axes(results.covariance),
+        notes.weakly_identified_axes(results.covariance),
         notes.many_layers(fitted),
     ]
     return Summary(tables, [remark for remark in remarks if remark])
