@@ -147,3 +147,8 @@ def test_an_error_names_the_commands_way_out(run, capsys, table, options, way_ou
         run(*options, file="other.csv")
     message = capsys.readouterr().err.strip()
     assert re.search(way_out, message) and not re.search(r"\w=", message)
+
+
+def test_the_variance_power_is_estimated_or_given(run):
+    assert "power is estimated as 1.0" in run("--family", "tweedie").out
+    assert re.search(r"power: +1.5\s", run("--family", "tweedie", "--var-power", "1.5").out)

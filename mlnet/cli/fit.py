@@ -21,6 +21,7 @@ FAMILIES = {
     "gaussian": families.Gaussian,
     "poisson": families.Poisson,
     "binomial": families.Binomial,
+    "tweedie": families.Tweedie,
     "negative-binomial": families.NegativeBinomial,
     "gamma": lambda link=None: families.Gamma(link or families.links.Log()),
 }
@@ -62,6 +63,7 @@ def add_command(commands: Any) -> None:
     add("--layer", metavar="COLUMN", help="default: layer; without that column, a cross-section")
     add("--family", choices=FAMILIES, type=str.lower, default="gaussian", help="default: gaussian")
     add("--link", choices=LINKS, type=str.lower, help="default: the family's own; log for gamma")
+    add("--var-power", type=float, metavar="P", help="of tweedie; default: estimated")
     add("--degree-rank", type=ranks, metavar="K", help="factors in the effects; default: free")
     add("--pair-effects", action="store_true", help="one effect for each ordered pair")
     add("--common-connection", action="store_true", help="one matrix for all layers")
@@ -169,8 +171,12 @@ def _fit(arguments: argparse.Namespace) -> mlnet.LSMResults:
         table[arguments.layer] = as_codes(column(table, arguments.layer, "layer"))
         options |= {"layers": arguments.layers, "ordered": True}
     link = [LINKS[arguments.link]()] if arguments.link else []
+    power = {} if arguments.var_power is None else given("var_power")
+    if power and arguments.family != "tweedie":
+        raise ValueError("--var-power needs --family tweedie")
+    family = FAMILIES[arguments.family](*link, **power)
     model = (mlnet.Mode3LSM if arguments.mode3 else mlnet.MultilayerLSM).from_formula(
-        arguments.formula, table, **ends, **options, family=FAMILIES[arguments.family](*link)
+        arguments.formula, table, **ends, **options, family=family
     )
     covariance = given("cov_type")
     if arguments.cluster:

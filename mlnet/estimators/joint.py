@@ -11,6 +11,7 @@ from mlnet.engine.sweep import Sides
 from mlnet.estimators import nuisance, plan
 from mlnet.estimators.covariates import check_identified, check_not_separated
 from mlnet.estimators.form import Form
+from mlnet.estimators.pilot import with_pilot_power
 from mlnet.estimators.rivals import rival_starts
 from mlnet.estimators.search import Search, Settings, search
 from mlnet.estimators.separation import Sample
@@ -53,6 +54,7 @@ def search_joint(
     sample: Sample, baseline: Baseline, start: Structure | None, settings: Settings
 ) -> Search:
     """The best maximum of the likelihood, from several starts if it may have several."""
+    baseline = with_pilot_power(sample, baseline, start, settings.seed)
     form = baseline.form
     if start is None:
         start = spectral_start(sample, baseline, form.rank, settings.seed)

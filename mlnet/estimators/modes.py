@@ -10,6 +10,7 @@ from mlnet._typing import Array
 from mlnet.engine.sweep import Sides, run_together
 from mlnet.estimators.form import Form
 from mlnet.estimators.joint import search_joint
+from mlnet.estimators.pilot import refitted
 from mlnet.estimators.search import Search, Settings, search
 from mlnet.estimators.separation import Sample
 from mlnet.estimators.starts import Baseline, fit_baseline, spectral_start
@@ -165,7 +166,7 @@ def _rough_joint_fit(
         maximum, shortfalls = maximize(problem, params, Stopping(3, tol=params.size)), (0.0,)
     problem = maximum.point.problem
     fitted = Structure(*problem.predictor.split(maximum.point.params))
-    return fitted, baseline._replace(likelihood=problem.likelihood), shortfalls
+    return fitted, refitted(baseline, problem.likelihood), shortfalls
 
 
 def _unfold(start: Structure, degree_rank: int, nodes: Array, live: Array) -> Unfolded:

@@ -1,4 +1,4 @@
-"""A negative binomial's dispersion, and the layers' scales, estimated beside the predictor.
+"""A variance power, a negative binomial's alpha and the layers' scales, beside the predictor.
 
 They only weight the cells, so their error has no first-order effect on the other estimates.
 """
@@ -12,8 +12,9 @@ from mlnet.engine.source import Cells
 from mlnet.engine.sweep import layer_sums
 from mlnet.estimators.separation import Sample
 from mlnet.families import Likelihood
+from mlnet.inference.variance_power import ResidualTable, residual_table, variance_power
 from mlnet.optimize.newton import Maximum, Stopping, maximize
-from mlnet.optimize.point import Surface
+from mlnet.optimize.point import Point, Surface
 
 MOST_ROUNDS = 60
 #: The largest relative change at which the rounds stop, for a rough fit and for the closest one.
@@ -41,21 +42,61 @@ def settled(maximum: Maximum, sample: Sample, stopping: Stopping, leverage: floa
     if not (maximum.converged and maximum.point.problem.likelihood.nuisance.size):
         return maximum
     enough = np.clip(np.sqrt(stopping.tol) / 30, FINEST, ROUGH)
+    tol = stopping.tol
     for _ in range(MOST_ROUNDS):
-        problem, surface = maximum.point.problem, maximum.point.surface
-
-        def terms(cells: Cells, surface: Surface = surface) -> list[Array]:
-            each = surface.on(cells).tuning_terms(cells.y, surface.eta(cells))
-            return [surface.counted(term, cells) for term in each]
-
-        sums = layer_sums(problem.source, terms)
-        tuned = problem.likelihood.tuned(sums, sample.counts.rows.sum(axis=1), leverage)
-        if np.abs(np.log(tuned.nuisance / problem.likelihood.nuisance)).max() < enough:
+        problem = maximum.point.problem
+        tuned = updated(maximum.point.surface, sample, leverage)
+        change = np.abs(np.log(tuned.nuisance / problem.likelihood.nuisance)).max()
+        if change < enough and tol == stopping.tol:
             return maximum
+        # A power that will move again is not worth a close fit.
+        moving = tuned.estimates_power and change > 10 * enough
+        tol = max(stopping.tol, moving * min(change**2 * problem.source.side, 1))
         maximum.point.release()
-        problem = replace(problem, likelihood=tuned, dispersion=np.inf)
-        further = maximize(problem, maximum.point.params, stopping)
+        ridge = problem.ridge and problem.ridge * _change_of_unit(maximum.point, tuned)
+        problem = replace(problem, likelihood=tuned, ridge=ridge, dispersion=np.inf)
+        further = maximize(problem, maximum.point.params, replace(stopping, tol=tol))
         maximum = further._replace(iterations=maximum.iterations + further.iterations)
         if not maximum.converged:
             break
     return maximum._replace(converged=False)
+
+
+def residuals_by_mean(surface: Surface, sample: Sample, layers: Array) -> ResidualTable:
+    """The residuals of a log-link fit in the marked ``layers``, for `variance_power`."""
+    totals, counts = (side.rows.sum(axis=1) for side in (sample.totals, sample.counts))
+    layers = layers & (totals > 0)
+    if np.ndim(surface.likelihood.working_scale):
+        averages, rows = totals[layers] / counts[layers], np.cumsum(layers) - 1
+    else:
+        averages, rows = np.array([totals[layers].sum() / counts[layers].sum()]), 0
+    return residual_table(surface, averages, np.where(layers, rows, -1))
+
+
+def updated(surface: Surface, sample: Sample, leverage: float) -> Likelihood:
+    """The likelihood after one round. The power comes first, as the layers' scales depend on it."""
+    likelihood = surface.likelihood
+    layers = np.zeros_like(sample.layers)
+    for member, own in likelihood.members:
+        layers[own] = member.estimates_power
+    if (layers & sample.layers).any():
+        power = variance_power(residuals_by_mean(surface, sample, layers))
+        likelihood = likelihood.with_power(power)
+        surface = replace(surface, likelihood=likelihood)
+    if not likelihood.adaptive:
+        return likelihood
+
+    def terms(cells: Cells) -> list[Array]:
+        each = surface.on(cells).tuning_terms(cells.y, surface.eta(cells))
+        return [surface.counted(term, cells) for term in each]
+
+    sums = layer_sums(surface.source, terms)
+    return likelihood.tuned(sums, sample.counts.rows.sum(axis=1), leverage)
+
+
+def _change_of_unit(point: Point, tuned: Likelihood) -> float:
+    """The loss has the unit ``y^(2 - p)``, so a penalty on it must change with the power."""
+    if not tuned.estimates_power:
+        return 1.0
+    retuned = Point(replace(point.problem, likelihood=tuned), point.params)
+    return retuned.pearson_dispersion() / point.pearson_dispersion()

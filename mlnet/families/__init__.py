@@ -13,7 +13,6 @@ from statsmodels.genmod.families import (
     Gaussian,
     InverseGaussian,
     Poisson,
-    Tweedie,
     links,
 )
 
@@ -27,8 +26,8 @@ from mlnet.families.log_link import (
     NegativeBinomial,
     NegativeBinomialLog,
     PoissonLog,
-    TweedieLog,
 )
+from mlnet.families.tweedie import Tweedie, TweedieLog
 
 __all__ = [
     "Binomial",
@@ -52,6 +51,7 @@ _FAST: dict[tuple[type, type], type[Likelihood]] = {
     (Binomial, links.Probit): Probit,
     (Binomial, links.CLogLog): CLogLog,
     (Gamma, links.Log): GammaLog,
+    (families.Tweedie, links.Log): TweedieLog,
     (Tweedie, links.Log): TweedieLog,
     (families.NegativeBinomial, links.Log): NegativeBinomialLog,
     (NegativeBinomial, links.Log): NegativeBinomialLog,
@@ -85,11 +85,12 @@ def _plain(family: Any, trials: bool) -> Likelihood:
     if chosen is TweedieLog and family.var_power in (1, 2):
         chosen = PoissonLog if family.var_power == 1 else GammaLog
     if getattr(family, "estimated", False) and chosen is Generic:
-        raise ValueError(
-            "a negative binomial's alpha is estimated under the log link only; give it"
-        )
+        name = "Tweedie's var_power" if isinstance(family, Tweedie) else "negative binomial's alpha"
+        raise ValueError(f"a {name} is estimated under the log link only; give it")
     if not 0 < getattr(family, "alpha", 1) < np.inf:
         raise ValueError(f"a negative binomial's alpha must be positive; got {family.alpha}")
+    if not np.isfinite(getattr(family, "var_power", 1)):
+        raise ValueError(f"a Tweedie's var_power must be finite; got {family.var_power}")
     return chosen(family, trials)
 
 

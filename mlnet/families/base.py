@@ -42,6 +42,8 @@ class Likelihood(ABC):
     interior: Array | None = None
     #: Whether `started` and `tuned` have anything to learn from the data.
     adaptive: bool = False
+    #: Whether the variance is a power of the mean, and that power is estimated.
+    estimates_power: bool = False
 
     def __init__(self, family: Family, trials: bool = False) -> None:
         self.family = family
@@ -107,7 +109,7 @@ class Likelihood(ABC):
 
     @property
     def nuisance(self) -> Array:
-        """The positive numbers that `tuned` changes."""
+        """The positive numbers that `tuned` and `with_power` change."""
         return np.ones(0)
 
     def select(self, layers: slice | Array) -> "Likelihood":
@@ -127,6 +129,10 @@ class Likelihood(ABC):
 
         ``leverage`` is the share of the residuals' variance that the fit has used up.
         """
+        return self
+
+    def with_power(self, power: float) -> "Likelihood":
+        """With this variance power wherever that is estimated."""
         return self
 
     @property

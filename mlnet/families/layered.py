@@ -39,6 +39,7 @@ class Layered(Likelihood):
         self.known_variance = all(k.known_variance for k in kinds)
         self.log_link = all(k.log_link for k in kinds)
         self.canonical = all(k.canonical for k in kinds)
+        self.estimates_power = any(k.estimates_power for k in kinds)
 
     @property
     def family(self) -> list[Any]:
@@ -131,6 +132,10 @@ class Layered(Likelihood):
         ]
         scale = self._pooled(sums[0], counts * (1 - leverage))
         return self._with(_kinds=kinds, _scale=np.maximum(scale, self._least_scale))
+
+    def with_power(self, power: float) -> Likelihood:
+        kinds = [kind.with_power(power) if kind.estimates_power else kind for kind in self._kinds]
+        return self._with(_kinds=kinds)
 
     @property
     def state(self) -> dict[str, Any]:

@@ -8,7 +8,6 @@ from statsmodels.genmod import families
 
 from mlnet._typing import Array
 from mlnet.families.base import Likelihood
-from mlnet.families.distributions import variance_power
 
 #: An estimated dispersion stops here: below it the digamma function has no digits left.
 LEAST_ALPHA = 1e-6
@@ -75,29 +74,6 @@ class GammaLog(LogLink):
 
     def deviance(self, y: Array, eta: Array) -> Array:
         return 2 * (self.loss(y, eta) - np.log(y) - 1)
-
-
-class TweedieLog(LogLink):
-    """The variance is ``scale mean^p``, for any ``p`` but 1 and 2."""
-
-    @property
-    def _power(self) -> float:
-        return variance_power(self.family)
-
-    def derivatives(self, y: Array, eta: Array) -> tuple[Array, Array]:
-        weight = np.exp((2 - self._power) * eta)
-        return y * np.exp((1 - self._power) * eta) - weight, weight
-
-    def loss(self, y: Array, eta: Array) -> Array:
-        one, two = 1 - self._power, 2 - self._power
-        return np.exp(two * eta) / two - y * np.exp(one * eta) / one
-
-    def score_slope(self, eta: Array) -> float:
-        return 1 - self._power
-
-    def deviance(self, y: Array, eta: Array) -> Array:
-        one, two = 1 - self._power, 2 - self._power
-        return 2 * (self.loss(y, eta) + y**two / (one * two))
 
 
 class NegativeBinomialLog(LogLink):

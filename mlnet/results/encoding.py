@@ -12,8 +12,10 @@ from dateutil import tz
 from statsmodels.genmod import families
 
 from mlnet._typing import Array
-from mlnet.families import Likelihood, NegativeBinomial, likelihood_for, links
+from mlnet.families import Likelihood, NegativeBinomial, Tweedie, likelihood_for, links
 
+#: These extend statsmodels' families of the same name.
+_OWN_FAMILIES = {"NegativeBinomial": NegativeBinomial, "Tweedie": Tweedie}
 _FAMILY_OPTIONS = ("alpha", "var_power", "eql")
 _LINK_OPTIONS = {links.Power: "power", links.NegativeBinomial: "alpha"}
 _PRECISIONS = {"float32": np.float32, "float64": np.float64}
@@ -93,7 +95,7 @@ class Encoder:
 
 def _described(family: families.Family, estimated: bool) -> dict[str, Any]:
     kind, link = type(family), type(family.link)
-    known = kind is NegativeBinomial or getattr(families, kind.__name__, None) is kind
+    known = kind in _OWN_FAMILIES.values() or getattr(families, kind.__name__, None) is kind
     if not known or getattr(links, link.__name__, None) is not link or link is links.CDFLink:
         raise TypeError(
             f"only statsmodels' own families and links can be saved, not {kind.__name__} with "
@@ -180,7 +182,7 @@ def _dateutil_zone(text: str) -> datetime.tzinfo:
 def _family(described: dict[str, Any]) -> families.Family:
     name = described["name"]
     kind, link = (
-        NegativeBinomial if name == "NegativeBinomial" else getattr(families, name),
+        _OWN_FAMILIES.get(name) or getattr(families, name),
         getattr(links, described["link"]),
     )
     if not (

@@ -13,8 +13,10 @@ from mlnet._typing import Array
 from mlnet.engine.source import Source
 from mlnet.engine.sweep import Sides, serial_blas
 from mlnet.estimators.joint import refit_effects
+from mlnet.estimators.nuisance import residuals_by_mean
 from mlnet.estimators.scree import Scree, scree
 from mlnet.estimators.separation import Sample
+from mlnet.families import Poisson
 from mlnet.inference import fit_statistics
 from mlnet.inference.blockwise_covariance import BlockwiseCovariance
 from mlnet.inference.clarity import CLEAR, clarity
@@ -24,6 +26,7 @@ from mlnet.inference.covariance import Covariance
 from mlnet.inference.estimate import Estimate
 from mlnet.inference.exact_covariance import ExactCovariance
 from mlnet.inference.pair_block import Grouping
+from mlnet.inference.variance_power import error_ratio, variance_power
 from mlnet.optimize.point import Surface
 from mlnet.predictor.blocks import reciprocal
 from mlnet.predictor.effects import layer_means, share_levels
@@ -193,6 +196,17 @@ class FittedModel:
         if not scales.any():
             return np.inf
         return fit_statistics.loglike(self.surface, np.where(scales > 0, scales, 1))
+
+    @cached_property
+    def residual_power(self) -> tuple[float, float] | None:
+        """For PPML: the residuals' variance power, and how many times smaller errors are at it."""
+        likelihood = self.likelihood
+        is_ppml = isinstance(likelihood.family, Poisson) and likelihood.log_link
+        if not is_ppml or self.sample.source.dropped:
+            return None
+        table = residuals_by_mean(self.surface, self.sample, self.sample.layers)
+        power = variance_power(table)
+        return (power, error_ratio(table, 1, power)) if table.counts.size else None
 
     @property
     def n_params(self) -> int:

@@ -63,7 +63,7 @@ class LSMResults(Results):
     rank, degree_rank : (int, int)
         The ranks of the fit, whether given or chosen. ``degree_rank`` is ``None`` for free effects.
     family : Family or list of Family
-        With any estimated ``alpha``.
+        With any estimated ``var_power`` or ``alpha``.
     converged : bool
     iterations : int
     penalty : float

@@ -15,6 +15,9 @@ SAME_MAXIMUM = 1.0
 CORRELATED = 0.1
 #: The summary points to Mode3LSM from this many layers for each node.
 MANY_LAYERS = 5
+#: It points to the Tweedie family from this ratio of errors. That is low because a Poisson fit
+#: follows the large flows closely and the small ones badly, so its residuals understate the power.
+MIN_ERROR_RATIO = 1.05
 
 
 def convergence(fitted: FittedModel) -> str:
@@ -113,9 +116,25 @@ def chosen_ranks(chosen: bool) -> str:
 
 def family(fitted: FittedModel) -> str:
     return " ".join(
-        f"The negative binomial's alpha is estimated as {member.family.alpha:.4g}."
+        f"The variance power is estimated as {member.family.var_power:.2f}."
+        if member.estimates_power
+        else f"The negative binomial's alpha is estimated as {member.family.alpha:.4g}."
         for member, _ in fitted.likelihood.members
         if member.nuisance.size
+    )
+
+
+def residual_power(fitted: FittedModel) -> str:
+    if fitted.residual_power is None:
+        return ""
+    power, ratio = fitted.residual_power
+    note = f"The residuals show a variance like mean^{power:.1f}, and Poisson weights suit mean^1."
+    if ratio < MIN_ERROR_RATIO:
+        return note
+    return (
+        f"{note} That makes the errors about {ratio:.1f} times as large as they need be. A "
+        "Poisson fit tends to understate the power, so mlnet.families.Tweedie() may be much "
+        "sharper."
     )
 
 

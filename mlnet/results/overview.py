@@ -51,6 +51,7 @@ def summarize(results: "LSMResults", alpha: float) -> Summary:
         notes.pair_effects(fitted),
         notes.chosen_ranks(results.ranks_chosen),
         notes.family(fitted),
+        notes.residual_power(fitted),
         notes.degree_test(fitted),
         notes.set_aside(fitted),
         notes.unestimated(fitted),
@@ -95,6 +96,10 @@ def _header(results: "LSMResults") -> Table:
         "Covariance Type": covariance,
         "Converged": f"{'yes' if results.converged else 'NO'}, {results.iterations} steps",
     }
+    # The Tweedie family is fitted as a quasi-likelihood, and its density is a slow series.
+    members = [member.family for member, _ in results.fitted.likelihood.members]
+    powers = ", ".join(f"{each.var_power:.3g}" for each in members if hasattr(each, "var_power"))
+    likelihood = {"Variance power": powers} if powers else {"Log-Likelihood": f"{results.llf:.7g}"}
     right = {
         "No. Nodes": " x ".join(f"{len(side):,}" for side in network.nodes[: 1 + model.bipartite]),
         "No. Layers": f"{len(model.layers):,}" + " (unordered)" * (not model.ordered),
@@ -102,7 +107,7 @@ def _header(results: "LSMResults") -> Table:
         "Last layer": last,
         "No. Observations": f"{results.nobs:,}",
         "Df Model": f"{results.df_model:,}",
-        "Log-Likelihood": f"{results.llf:.7g}",
+        **likelihood,
         "Deviance": f"{results.deviance:.7g}",
         "Scale": f"{scales.min():.3g} to {scales.max():.3g}"
         if np.ptp(scales)

@@ -96,6 +96,7 @@ def _contents(results: "LSMResults", include_data: bool) -> dict[str, Any]:
     influence = replace(results.estimate.influence, exact=None)
     # Without the data these could not be computed again.
     kept = {name: getattr(results.fitted, name) for name in ("deviance", "llf", "layer_scales")}
+    kept["residual_power"] = results.fitted.residual_power
     kept["fitted"] = results.fitted.reported
     saved: dict[str, Any] | None = {
         "spreads": [getattr(covariance, name) for name in SPREADS],

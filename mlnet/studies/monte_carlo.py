@@ -104,6 +104,9 @@ def monte_carlo(
     power_draws = whole_number(draws // 5 if power_draws is None else power_draws, "power_draws", 0)
     if model is None:
         model = type(design.model) if isinstance(design, LSMResults) else MultilayerLSM
+    if isinstance(design, LSMResults):
+        # What the fit estimated of its family, each draw estimates again.
+        model_kwds = {"family": design.model.family, **(model_kwds or {})}
     study = _Study(
         truths_of(design, noise),
         model,
