@@ -17,6 +17,9 @@ from mlnet.optimize.newton import Maximum, Stopping, maximize
 from mlnet.optimize.point import Point, Surface
 
 MOST_ROUNDS = 60
+#: On very sparse data the variance power can cycle, so after this many rounds its steps are
+#: halved each time. Any power gives consistent estimates.
+MAX_FULL_ROUNDS = 20
 #: The largest relative change at which the rounds stop, for a rough fit and for the closest one.
 ROUGH, FINEST = 0.1, 1e-7
 
@@ -43,9 +46,10 @@ def settled(maximum: Maximum, sample: Sample, stopping: Stopping, leverage: floa
         return maximum
     enough = np.clip(np.sqrt(stopping.tol) / 30, FINEST, ROUGH)
     tol = stopping.tol
-    for _ in range(MOST_ROUNDS):
+    for done in range(MOST_ROUNDS):
         problem = maximum.point.problem
-        tuned = updated(maximum.point.surface, sample, leverage)
+        step = 0.5 ** max(done - MAX_FULL_ROUNDS, 0)
+        tuned = updated(maximum.point.surface, sample, leverage, step)
         change = np.abs(np.log(tuned.nuisance / problem.likelihood.nuisance)).max()
         if change < enough and tol == stopping.tol:
             return maximum
@@ -73,15 +77,19 @@ def residuals_by_mean(surface: Surface, sample: Sample, layers: Array) -> Residu
     return residual_table(surface, averages, np.where(layers, rows, -1))
 
 
-def updated(surface: Surface, sample: Sample, leverage: float) -> Likelihood:
-    """The likelihood after one round. The power comes first, as the layers' scales depend on it."""
+def updated(surface: Surface, sample: Sample, leverage: float, step: float = 1.0) -> Likelihood:
+    """The likelihood after one round, with any power moved by this share of a full ``step``.
+
+    The power comes first, as the layers' scales depend on it.
+    """
     likelihood = surface.likelihood
     layers = np.zeros_like(sample.layers)
     for member, own in likelihood.members:
         layers[own] = member.estimates_power
     if (layers & sample.layers).any():
         power = variance_power(residuals_by_mean(surface, sample, layers))
-        likelihood = likelihood.with_power(power)
+        old = next(m.family.var_power for m, _ in likelihood.members if m.estimates_power)
+        likelihood = likelihood.with_power(float(step * power + (1 - step) * old))
         surface = replace(surface, likelihood=likelihood)
     if not likelihood.adaptive:
         return likelihood

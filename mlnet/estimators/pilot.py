@@ -49,5 +49,7 @@ def refitted(baseline: Baseline, likelihood: Likelihood) -> Baseline:
         return baseline._replace(likelihood=likelihood)
     point = baseline.point
     problem = replace(point.problem, likelihood=likelihood, dispersion=np.inf)
-    stopping = Stopping(maxiter=50, tol=BASELINE_TOLERANCE)
+    # Effects of low rank may have no finite maximum on sparse data, so their fit stays rough.
+    free = baseline.form.degree_rank is None
+    stopping = Stopping(maxiter=50, tol=BASELINE_TOLERANCE if free else 0.1 * point.params.size)
     return Baseline.at(maximize(problem, point.params, stopping).point, baseline.form)

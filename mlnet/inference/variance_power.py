@@ -94,7 +94,7 @@ def variance_power(table: ResidualTable) -> float:
         return middle
     limit = highest if direction > 0 else MIN_POWER
     if _power_score(limit, table) * direction >= 0:
-        return limit
+        return float(limit)
     return float(optimize.brentq(_power_score, middle, limit, args=(table,), xtol=1e-10))
 
 
