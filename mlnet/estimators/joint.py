@@ -7,6 +7,7 @@ from mlnet.design.sample import Sample, representative_layers, usable_sample
 from mlnet.design.shape import ModelShape
 from mlnet.estimators import nuisance
 from mlnet.estimators.extra_starts import extra_starts
+from mlnet.estimators.pilot import with_pilot_power
 from mlnet.estimators.search import search
 from mlnet.estimators.starts import Baseline, fit_baseline, fitted_to_residuals, spectral_start
 from mlnet.families import Likelihood
@@ -54,6 +55,7 @@ def search_joint(
     sample: Sample, baseline: Baseline, start: Structure | None, settings: Settings
 ) -> Maximum:
     """The best maximum of the likelihood, from several starts if it may have several."""
+    baseline = with_pilot_power(sample, baseline, start, settings.seed)
     form = baseline.form
     if start is None:
         start = spectral_start(sample, baseline, form.rank, settings.seed)
