@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from mlnet.data.labels import listed
+from mlnet.inference.covariance.sandwich import Sandwich
 from mlnet.results.fit import FittedModel
 from mlnet.results.hypothesis import format_pvalue
 
