@@ -308,7 +308,13 @@ def test_an_error_cell_is_no_missing_value(tmp_path, error):
         table = read_edges(path)
     with pytest.raises((TypeError, ValueError), match=error):
         MultilayerLSM.from_formula(
-            "trade ~ 1", table, sender="exporter", receiver="importer", layer="year", rank=0
+            "trade ~ 1",
+            table,
+            sender="exporter",
+            receiver="importer",
+            layer="year",
+            rank=0,
+            directed=True,
         )
     TABLE.assign(importer=["a", error, "b", "c"]).to_excel(path, index=False)
     with pytest.raises(ValueError, match=f"{error} in column importer"):
