@@ -99,9 +99,9 @@ def test_packing_the_rows_in_use_changes_nothing(monkeypatch, directed):
     model = mlnet.MultilayerLSM(y, data.exog, rank=2, family=Poisson(), self_loops=True)
     plain = model.fit(n_starts=1)
     monkeypatch.setattr(packing, "TILE_OVERHEAD", 8000)
-    monkeypatch.setattr(packing, "WORTHWHILE", 10)
+    monkeypatch.setattr(packing, "MAX_RELATIVE_COST", 10)
     packed = model.fit(n_starts=1)
-    kinds = [{type(tile) for tile in each.sample.source.summands} for each in (plain, packed)]
+    kinds = [{type(tile) for tile in each.sample.source.tiles_in_use} for each in (plain, packed)]
     assert kinds == [{tiles.Tile}, {packing.PackedTile}]
     assert_same_fit(packed, plain)
     assert str(packed.summary()) == str(plain.summary())

@@ -22,12 +22,13 @@ from mlnet.families import Gaussian, likelihood_for
 from mlnet.optimize.point import Point
 from mlnet.predictor.structure import Structure
 
-#: Covariates separate once the fit leaves them this share of the information of a typical cell.
-SEPARATED = 1e-7
+#: Under separation the information about a coefficient tends to zero. It is diagnosed below this
+#: share of what equal weights would give, which is a standard error 3,000 times as large.
+MIN_INFORMATION_SHARE = 1e-7
 
 
 class Separation(Refusal):
-    """Some of the kept covariates predict cells perfectly. The outer layer puts their names in."""
+    """Some covariates predict cells perfectly. The model replaces the indices by their names."""
 
     def __init__(self, indices: Sequence[int]) -> None:
         super().__init__(indices)
@@ -109,8 +110,8 @@ class Redundancy(NamedTuple):
     omitted : (r,)
         Their positions among all the covariates.
     aliases : (r, all covariates)
-        For each, a combination of the covariates that the fixed effects absorb. Its own weight in
-        it is one.
+        For each omitted covariate, a linear combination of the covariates that is collinear with
+        the fixed effects. The omitted one has coefficient one in it.
     """
 
     omitted: Array
@@ -142,8 +143,8 @@ def condition(sample: Sample, priority: Sequence[int]) -> Design:
     triangle = _triangular_factor(source, parts)
     redundancy = _find_redundant(triangle, np.array([part.error for part in parts]), priority)
 
-    # A covariate that is stored once for all layers is to stay that small. It is orthogonalised
-    # before the others, and loses only effects that are the same in every layer.
+    # To save memory, a covariate that is the same in all layers must remain so. It is therefore
+    # orthogonalised first, and only effects that are constant over the layers are removed.
     kept = redundancy.kept.tolist()
     static = [k for k in kept if len(parts[k].values) < source.shape[0] and not source.absorbed]
     order = static + [k for k in kept if k not in static]
@@ -172,19 +173,20 @@ def condition(sample: Sample, priority: Sequence[int]) -> Design:
 
 
 def check_not_separated(point: Point, directions: Sequence[Array], design: Design) -> None:
-    """Refuse a combination of the coefficients that is on its way to infinity.
+    """Raise `Separation` if a linear combination of the coefficients is diverging.
 
-    ``directions`` are the columns of the inverse Hessian that belong to the coefficients. As the
-    covariates are orthonormal, even weights would give them one over the total weight.
+    ``directions`` are the columns of the inverse Hessian that belong to the coefficients. The
+    covariates are orthonormal, so with equal weights each variance would be ``1 / total_weight``.
     """
     basis, source = design.conditioning.basis, design.sample.source
     if not len(basis):
         return
     variance = np.array(directions)[:, -len(basis) - source.absorbed.size :][:, : len(basis)]
     sizes, combinations = np.linalg.eigh(variance * point.total_weight)
-    if (separating := sizes > 1 / SEPARATED).any():
+    if (separating := sizes > 1 / MIN_INFORMATION_SHARE).any():
         spreads = np.linalg.norm(np.linalg.inv(basis), axis=0)
         parts = np.abs(basis @ combinations[:, separating]).max(axis=1) * spreads
+        # Name only the covariates that have more than a negligible part in the combination.
         raise Separation(np.flatnonzero(parts > 1e-3 * parts.max()).tolist())
 
 
@@ -206,13 +208,16 @@ def _qr_triangle(matrix: Array) -> Array:
 
 
 def _find_redundant(triangle: Array, errors: Array, priority: Sequence[int]) -> Redundancy:
-    """Gram-Schmidt in the order of priority. What is left must exceed the rounding error in it."""
+    """Find collinear covariates by Gram-Schmidt, in the order of priority.
+
+    A covariate is redundant if its residual is no larger than its rounding error.
+    """
     count = len(errors)
     orthonormal, in_columns = np.zeros((0, len(triangle))), np.zeros((0, count))
     aliases = {}
     for k in priority:
         left, weights = triangle[:, k], np.eye(1, count, k)[0]
-        # A covariate that the effects absorb is aliased with no other. The rest need two passes.
+        # Orthogonalise twice for numerical stability, unless the fixed effects alone absorb it.
         for _ in range(2 * bool(np.linalg.norm(left) > errors[k])):
             along = orthonormal @ left
             left, weights = left - along @ orthonormal, weights - along @ in_columns
@@ -229,7 +234,7 @@ def _find_redundant(triangle: Array, errors: Array, priority: Sequence[int]) -> 
 
 
 def _pool_layers(source: Source, covariates: Sequence[Array]) -> Sample:
-    """One layer that has the cells which any layer uses."""
+    """A one-layer sample of the pairs that are observed in at least one layer."""
     (counts,) = margins_and_pairs(source, lambda cells: ([cells.observed()], ()), [])[2]
     pooled = Source(
         counts[None],
@@ -243,7 +248,7 @@ def _pool_layers(source: Source, covariates: Sequence[Array]) -> Sample:
 
 
 def _combine(source: Source, parts: Sequence[Partialled], weights: Array) -> list[Array]:
-    """One array for each column of the weights, zero in the cells that do not count."""
+    """The partialled covariates times each column of the weights, zero in the unused cells."""
     combined = np.empty((weights.shape[1], *source.shape))
 
     def kernel(cells: Cells) -> Array:

@@ -16,7 +16,8 @@ from mlnet.optimize.point import Point
 from mlnet.predictor.blocks import reciprocal
 from mlnet.predictor.structure import Structure
 
-#: The regression is solved to this share of the covariate's spread within layers.
+#: The tolerance of the regression, relative to the covariate's variation within layers. It is close
+#: to rounding error, so that exact collinearity can be told from near collinearity.
 PRECISION = 1e-12
 #: The relative error of a number that has been through a few operations in each precision.
 SINGLE_ROUNDING, DOUBLE_ROUNDING = 2e-7, 2e-14
@@ -77,7 +78,10 @@ def partial_out(sample: Sample) -> list[Partialled]:
 
 
 def _rounding(values: Array) -> float:
-    """Stata and Parquet files often hold single precision. Whole numbers are exact in it."""
+    """The relative rounding error of a covariate.
+
+    Stata and Parquet files often hold single precision. Whole numbers are taken to be exact.
+    """
     with np.errstate(over="ignore"):
         single = all(np.array_equal(layer, layer.astype(np.float32)) for layer in values)
     whole = single and all(np.array_equal(layer, layer.round()) for layer in values)

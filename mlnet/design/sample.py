@@ -13,8 +13,10 @@ from mlnet.engine.sweep import Sides, absorbed_sums
 from mlnet.engine.tiles import mirrored
 from mlnet.families import Likelihood
 
-#: Models are compared on about this many cells, within these bounds on the number of layers.
+#: Ranks and starting values are compared on a subset of layers with about this many cells, so that
+#: the comparison takes no longer as layers are added.
 REPRESENTATIVE_CELLS = 400_000
+#: The bounds on that subset's layers: enough to estimate the positions, and few enough to be quick.
 REPRESENTATIVE_LAYERS = (200, 1000)
 
 
@@ -28,8 +30,8 @@ class Sample(NamedTuple):
     counts, totals : (T, n) each
         The number of cells in use, and the sum of their responses, by row and by column.
     limits : (T, n) each
-        For a row or column that is set aside, the round in which that happened, with the sign of
-        its infinite effect. Zero elsewhere.
+        For a row or column whose effect is infinite, the round of `usable_sample` that dropped
+        it, times the sign of the effect. Zero elsewhere.
     absorbed_counts, absorbed_limits : (size,) each
         The same for each absorbed effect.
     """
@@ -63,9 +65,10 @@ class Sample(NamedTuple):
 
     @property
     def order(self) -> Sides:
-        """Each node's rank by its totals. Random draws are dealt by it, so labels play no part.
+        """The rank of each node when the nodes are sorted by their totals.
 
-        Unless the network is bipartite, both sides get the same array.
+        Random draws are assigned in this order, so relabelling the nodes changes no result. Unless
+        the network is bipartite, both sides get the same array.
         """
         rows, columns = self.totals
         if self.source.bipartite:
@@ -89,7 +92,7 @@ class Sample(NamedTuple):
 
 def _ranked(keys: list[Array]) -> Array:
     stacked = np.vstack([np.sort(key, axis=0) for key in keys])
-    # Rounding keeps the order of tied nodes from turning on the unit of y.
+    # Rounding makes ties exact, so that the order does not depend on the unit of y.
     return np.argsort(np.lexsort(np.round(stacked / max(np.abs(stacked).max(), 1e-300), 9)))
 
 
@@ -99,11 +102,12 @@ def usable_sample(
     by_layer: bool = True,
     min_cells: Sequence[int] = (0, 0),
 ) -> Sample:
-    """Set aside the cells of each fixed effect whose responses all sit on one limit of the mean.
+    """Drop the cells whose fixed effect has an infinite maximum likelihood estimate.
 
-    Unless nodes have their effects ``by_layer``, only whole nodes and whole layers are set aside.
-    So is any row, or any column, that has fewer than ``min_cells`` cells. Without its full rows a
-    binary layer may have empty columns, so this repeats until nothing changes.
+    That happens when all its responses lie on one bound of the mean, as in a row of zero counts.
+    Unless nodes have their effects ``by_layer``, only whole nodes and whole layers are dropped.
+    Rows and columns with fewer than ``min_cells`` cells are dropped too. Dropping a row of ones can
+    leave a column of zeros, so this is repeated until nothing changes.
     """
     limits = Sides(*(np.zeros((source.shape[0], n), dtype=np.int32) for n in source.shape[1:]))
     kept = Sides(*(side == 0 for side in limits))
@@ -155,7 +159,7 @@ def _throughout(marked: Array, active: Array) -> Array:
 
 
 def representative_layers(sample: Sample) -> Array:
-    """Enough of many layers to choose between models, spread evenly over the rows off a limit."""
+    """A systematic sample of the layers, with probability proportional to their nonzero rows."""
     n_layers, n_rows, n_columns = sample.source.shape
     count = np.clip(REPRESENTATIVE_CELLS // (n_rows * n_columns), *REPRESENTATIVE_LAYERS)
     if n_layers <= count:

@@ -1,4 +1,4 @@
-"""Which parameters a model has, and how many against the observations."""
+"""Which parameters a model has, how many, and whether the data can identify them."""
 
 from typing import NamedTuple
 
@@ -35,12 +35,12 @@ class ModelShape(NamedTuple):
 
     @property
     def centred(self) -> bool:
-        """Whether there are degree effects to take the means of the positions."""
+        """Whether there are degree effects to absorb the means of centred positions."""
         return self.degree_rank != (0, 0)
 
     @property
     def widths(self) -> Array:
-        """How many parameters a sender, and a receiver, has for all layers together."""
+        """The number of parameters of a sender, and of a receiver, that all layers share."""
         return np.add(self.rank, self.degree_rank or 0)
 
     @property
@@ -51,7 +51,7 @@ class ModelShape(NamedTuple):
     def problem(
         self, sample: Sample, likelihood: Likelihood, start: Structure
     ) -> tuple[Problem, Array]:
-        """The likelihood in both sides' positions at the rank of ``start``, and its start."""
+        """The joint maximisation problem at the rank of ``start``, and its starting parameters."""
         source, (n_layers, k1, k2) = sample.source, start.connection.shape
         predictor = Tucker(
             start, sample.nodes, source.symmetric, self.common, source.absorbed, sample.layers
@@ -63,7 +63,8 @@ class ModelShape(NamedTuple):
     def count_parameters(self, sample: Sample) -> int:
         """The number of free parameters in the linear predictor."""
         source, n_layers, (k1, k2) = sample.source, sample.layers.sum(), self.rank
-        # A layer has one level, all else on a side is centred, and undirected data have one side.
+        # Each layer has one intercept, and the other terms of each side are centred. An undirected
+        # network has only one side.
         total = len(source.covariates) + self.centred * n_layers
         for side in range(1 if source.symmetric else 2):
             k, directions = self.rank[side], sample.nodes[side].sum() - self.centred

@@ -1,4 +1,4 @@
-"""Fixed effects that the predictor has beside the degree effects, as the sweeps see them."""
+"""The interface to further fixed effects, beyond the sender and receiver (degree) effects."""
 
 from math import prod
 
@@ -9,15 +9,15 @@ from mlnet.engine.tiles import Tile
 
 
 class AbsorbedEffects:
-    """A set of dummies whose coefficients are estimated, but are of no interest in themselves.
+    """A set of dummy variables whose coefficients are nuisance parameters.
 
-    This class is the empty set; `mlnet.predictor.pair_effects.PairEffects` is a full one. In a
-    vector of linear coefficients the effects come after those of the covariates.
+    This base class has no dummies; `mlnet.predictor.pair_effects.PairEffects` has one for each
+    pair. In a vector of linear coefficients, the effects come after those of the covariates.
 
     Attributes
     ----------
     shape
-        That of the effects when they are laid out for the user.
+        The shape in which the effects are reported.
     """
 
     shape: tuple[int, ...] = (0, 0)

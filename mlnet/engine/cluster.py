@@ -1,4 +1,4 @@
-"""A response whose layers live on the workers of a Dask cluster, and sweeps as tasks there."""
+"""A response that is stored on the workers of a Dask cluster, where the sweeps then run too."""
 
 import ctypes
 import os
@@ -20,13 +20,14 @@ import numpy as np
 from mlnet._typing import Array
 from mlnet.engine.tiles import Tile, by_layer
 
-#: A chunk has at least about this many cells, unless that would leave workers without one.
+#: The target size of a chunk, large enough for the cost of scheduling its task to be negligible.
+#: Chunks are smaller if some workers would otherwise have none.
 CHUNK_CELLS = 2**25
-#: A task that needs several chunks is sent about this many cells of them.
+#: A task that reads from several chunks receives about this many cells, which bounds its memory.
 GATHERED_CELLS = 2**25
-#: Which of a chunk's layers, rows and columns.
+#: The indices of some layers, rows and columns within a chunk.
 Box = tuple[Array, slice, slice]
-#: A worker's threads share one copy of a job. ``read`` gives each the tiles of its own task.
+#: A worker's threads share one copy of the job, so each keeps its own function for reading tiles.
 _task = threading.local()
 
 
@@ -41,9 +42,9 @@ def client_for(array: Any) -> Any:
 
 
 class ClusterLayers:
-    """Some layers of a Dask array that is held in chunks of whole layers.
+    """Selected layers of a Dask array whose chunks consist of whole layers.
 
-    A pickled copy has no cells. On a worker it reads those that its task was given.
+    A pickled copy holds no data. On a worker it reads the cells that were sent with its task.
     """
 
     def __init__(
@@ -70,7 +71,7 @@ class ClusterLayers:
         return self.shape[0]
 
     def __getitem__(self, key: Any) -> Any:
-        """A tile's cells; or, for an array of layers, those as they lie on the cluster."""
+        """The cells of a tile or, given an array of layer indices, a view of those layers."""
         if isinstance(key, np.ndarray):
             return ClusterLayers(self._client, self._chunks, self._edges, self._layers[key], self)
         spans = (slice(*axis.indices(size)[:2]) for axis, size in zip(key, self.shape, strict=True))
@@ -95,14 +96,18 @@ class ClusterLayers:
     def run(
         self, job: Callable[[Sequence[Tile]], Any], tiles: Sequence[Tile], mirrors: bool
     ) -> Iterator[Any]:
-        """The job's result on batches of the tiles, in order. It may read their ``mirrors``."""
+        """Yield the job's result on each batch of tiles, in order.
+
+        If ``mirrors`` is true, the job may also read the cells ``(j, i)`` of a tile's ``(i, j)``.
+        """
         import cloudpickle
 
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            # It is a task's result and is not scattered, so that it outlives any worker.
+            # Dask can recompute a task's result, but not scattered data, if a worker dies.
             payload = self._submit(pickle.loads, cloudpickle.dumps((self, job)))
         running: deque[Any] = deque()
+        # A few queued tasks per thread keep the workers busy while results are collected.
         most_running = 4 * max(1, sum(self._client.nthreads().values()))
         for batch in self._batches(tiles):
             running.append(self._start(payload, batch, mirrors))
@@ -120,7 +125,7 @@ class ClusterLayers:
             yield from (alike[start : start + size] for start in range(0, len(alike), size))
 
     def _start(self, payload: Any, batch: list[Tile], mirrors: bool) -> Any:
-        """The task runs where its chunk lies. If it needs several, each sends just its part."""
+        """Submit a batch to the worker that holds its chunk, or gather its cells from several."""
         owners = [owner for owner, _ in self.boxes(batch[0])]
         if len(owners) == 1:
             return self._submit(_on_chunk, payload, batch, self._chunks[owners[0]])
@@ -172,9 +177,10 @@ def _reading(job: Callable[..., Any], batch: list[Tile], read: Callable[[Tile], 
 
 @cache
 def _reuse_temporaries() -> None:
-    """Dask has glibc return freed memory at once, so that page faults quadruple a sweep's time.
+    """Make glibc reuse the memory of temporary arrays; see ``benchmarks/allocator.py``.
 
-    The limits set here are the highest that glibc reaches when left alone.
+    Dask tells glibc to return freed memory at once, so every tile would fault its pages in again.
+    The thresholds set here are the highest that glibc would reach by itself.
     """
     if "MALLOC_TRIM_THRESHOLD_" in os.environ and platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3

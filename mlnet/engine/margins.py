@@ -1,4 +1,4 @@
-"""The sweep behind every derivative: matrices over the cells, times thin arrays from both sides."""
+"""Weighted row and column sums of matrices over the cells, from which all derivatives follow."""
 
 from collections.abc import Callable, Iterable, Sequence
 from math import ceil, prod
@@ -12,31 +12,33 @@ from mlnet.engine.source import Cells, Source
 from mlnet.engine.sweep import Sides, in_batches
 from mlnet.engine.tiles import LAYER_TILE_CELLS, Tile, by_layer
 
-#: What a kernel makes of a tile: matrices over its cells, and plain sums.
+#: The output of a kernel: matrices with one entry per cell of the tile, and scalars to be summed.
 Terms = tuple[Sequence[Array], Sequence[Any] | Array]
 CellKernel = Callable[[Cells], Terms]
 
-#: Sums over tiles are taken in this many batches, unless those would be longer than the next.
+#: A large sum is split into at least this many batches, so that several threads can share it.
 MIN_BATCHES = 8
+#: Limiting the tiles in one batch keeps the threads evenly loaded on large data.
 MAX_TILES_PER_SUM = 64
 
 
 def margins(
     source: Source, kernel: CellKernel, probes: Sequence[Sides] = ()
 ) -> tuple[list[Sides], Array]:
-    """Multiply the kernel's matrices by thin arrays from both sides, layer by layer.
+    """Weighted row and column sums of each of the kernel's matrices, layer by layer.
 
-    For the matrix ``M`` and its probe, the result holds ``sum_j M[t, i, j] columns[t, :, j]``
-    for each sender and ``sum_i M[t, i, j] rows[t, :, i]`` for each receiver. The kernel's plain
-    sums are added up beside them.
+    A *probe* is a pair of thin arrays, ``rows`` and ``columns``, that give the weights. For a
+    matrix ``M`` and its probe, the result holds ``sum_j M[t, i, j] columns[t, :, j]`` for each
+    sender and ``sum_i M[t, i, j] rows[t, :, i]`` for each receiver. The totals of the kernel's
+    scalars are returned as well.
     """
-    return _summed(source, kernel, probes, source.summands)[:2]
+    return _summed(source, kernel, probes, source.tiles_in_use)[:2]
 
 
 def margins_and_pairs(
     source: Source, kernel: CellKernel, probes: Sequence[Sides]
 ) -> tuple[list[Sides], Array, list[Array]]:
-    """`margins`, and each further matrix of the kernel summed over the layers, ``(n, n)``."""
+    """As `margins`; each matrix without a probe is summed over the layers, to ``(n1, n2)``."""
     return _summed(source, kernel, probes, by_layer(source.shape))
 
 
@@ -53,7 +55,7 @@ def _summed(
         ]
 
     whole, (size, own_layers) = _Margins(0, zeros(n_layers)), _batching(tiles)
-    # Threads that have layers of their own can write to the result itself.
+    # If no two batches share a layer, the threads can write straight into the result.
     shared = whole.sides if own_layers and not isinstance(source.y, ClusterLayers) else None
 
     def job(batch: Iterable[Cells]) -> _Margins:
@@ -72,9 +74,9 @@ def _summed(
 
 
 def _batching(tiles: Sequence[Tile]) -> tuple[int, bool]:
-    """The tiles in a batch, and whether no two batches then share a layer.
+    """The number of tiles in a batch, and whether every layer then lies within one batch.
 
-    It depends on the tiles alone, so the order of the sums does too.
+    Neither depends on the number of threads, so the rounding of the sums does not either.
     """
     if len(tiles) <= MIN_BATCHES and sum(prod(t.shape) for t in tiles) <= 2 * LAYER_TILE_CELLS:
         return len(tiles), True
@@ -119,12 +121,12 @@ class _Margins:
 
 
 def _thin_times(thin: Array, matrices: Array) -> Array:
-    """BLAS multiplies by up to three rows fastest one at a time."""
+    """``thin @ matrices``. With up to three rows, BLAS is fastest taking one row at a time."""
     return (thin[:, :, None] @ matrices[:, None])[:, :, 0] if thin.shape[1] < 4 else thin @ matrices
 
 
 def _padded(thin: Array, dtype: type) -> Array:
-    """BLAS multiplies by eight rows faster than by five, six or seven."""
+    """Pad with zero rows to a multiple of four, for which BLAS multiplies faster."""
     width = thin.shape[1]
     if width < 4 or width % 4 == 0:
         return np.ascontiguousarray(thin, dtype)
@@ -139,7 +141,7 @@ def unit_probe(source: Source) -> Sides:
 
 
 def margins_of_ones(source: Source, probe: Sides) -> Sides:
-    """Those of the matrix that is one in every cell of a complete source, without a sweep."""
+    """The `margins` of a matrix of ones, in closed form. The source must have no missing cells."""
     sums = (
         thin.sum(axis=-1, keepdims=True, dtype=float) - (0 if source.has_diagonal else thin)
         for thin in probe[::-1]

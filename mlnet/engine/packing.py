@@ -1,4 +1,4 @@
-"""Tiles of only the rows and columns that are in use, for layers in which most nodes are silent."""
+"""Tiles that skip unused rows and columns, for layers in which most nodes have no edges."""
 
 from functools import cached_property
 from math import prod
@@ -9,17 +9,18 @@ import numpy as np
 from mlnet._typing import Array
 from mlnet.engine.tiles import LAYER_TILE_CELLS
 
-#: A tile costs the interpreter as much as this many cells cost the processor.
+#: Python's fixed cost for one tile, as the number of cells that take equally long to process.
 TILE_OVERHEAD = 80_000
-#: Gathering pays if it leaves this share of the cost. Packed cells are kept, so they are limited.
-WORTHWHILE = 0.6
+#: Packing has costs of its own, so it must cut the estimated time of a sweep to this share.
+MAX_RELATIVE_COST = 0.6
+#: Packed cells stay in memory, at 16 bytes each in double precision: 128 MiB at this limit.
 MAX_PACKED_CELLS = 2**23
 
 
 class PackedTile:
     """Consecutive layers, each with its own ``(layers, count)`` rows and columns.
 
-    It answers as a `Tile` does. A layer with fewer nodes in use is filled up with silent ones.
+    It has the interface of a `Tile`. A layer with fewer nodes in use is padded with unused ones.
     """
 
     def __init__(self, layers: slice, rows: Array, columns: Array) -> None:
@@ -65,7 +66,7 @@ class PackedTile:
 
 
 def packed_tiles(senders: Array, receivers: Array) -> list[PackedTile]:
-    """Tiles for the ``(T, n)`` marks of what is in use; none if plain tiles are about as good."""
+    """Packed tiles for ``(T, n)`` masks of the nodes in use, or none if they would save little."""
     counts = np.maximum([senders.sum(axis=1), receivers.sum(axis=1)], 1).T.tolist()
     spans: list[tuple[int, int, int]] = []
     for layer, (n_rows, n_columns) in enumerate(counts):
@@ -73,7 +74,7 @@ def packed_tiles(senders: Array, receivers: Array) -> list[PackedTile]:
         joined = max(height, n_rows), max(width, n_columns)
         size = (layer - first + 1) * prod(joined)
         waste = size - (layer - first) * height * width - n_rows * n_columns
-        # Later layers pay for the padding again, so a little of it is enough to end a tile.
+        # Every later layer of the tile is padded too, so the waste is counted several times.
         if spans and size <= LAYER_TILE_CELLS and 8 * waste < TILE_OVERHEAD:
             spans[-1] = (first, *joined)
         else:
@@ -85,7 +86,7 @@ def packed_tiles(senders: Array, receivers: Array) -> list[PackedTile]:
         cells + TILE_OVERHEAD * len(spans),
         whole + TILE_OVERHEAD * (whole // LAYER_TILE_CELLS + 1),
     )
-    if cells > MAX_PACKED_CELLS or cost > WORTHWHILE * plain_cost:
+    if cells > MAX_PACKED_CELLS or cost > MAX_RELATIVE_COST * plain_cost:
         return []
     rows, columns = (np.argsort(~marks, axis=1, kind="stable") for marks in (senders, receivers))
     return [

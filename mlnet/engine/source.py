@@ -1,4 +1,4 @@
-"""The data as the kernels see them: one tile at a time, with unused cells blanked."""
+"""The data as the kernels see them: one tile at a time, with zeros in the unused cells."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -15,7 +15,7 @@ from mlnet.engine.tiles import Tile, by_layer
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """A ``(T, n1, n2)`` response in its own dtype, with all that says how each cell counts.
+    """A ``(T, n1, n2)`` response in its original dtype, with its covariates and cell weights.
 
     Attributes
     ----------
@@ -26,7 +26,7 @@ class Source:
     mask, has_nan
         The missing cells are those that ``mask`` marks and, if ``has_nan``, those that are NaN.
     symmetric
-        The network is undirected, and each pair stands in both triangles.
+        The network is undirected, and each pair appears in both triangles.
     bipartite
         Rows and columns are different nodes: there is no diagonal and no reverse cell.
     absorbed
@@ -40,7 +40,7 @@ class Source:
     dtype
         The precision in which tiles are worked on.
     narrow
-        A copy of ``y`` in fewer bytes, which is the same in single precision.
+        A copy of ``y`` in a smaller dtype, equal to ``y`` when both are read in single precision.
     """
 
     y: Array
@@ -67,22 +67,22 @@ class Source:
 
     @property
     def n_pairs(self) -> int:
-        """The cells of one layer."""
+        """The number of cells in one layer."""
         return self.shape[1] * self.shape[2]
 
     @property
     def cells_per_observation(self) -> int:
-        """What sums over cells are divided by, so that an undirected pair counts once."""
+        """Two if the network is undirected, since each observation then fills two cells."""
         return 2 if self.symmetric else 1
 
     @property
     def has_diagonal(self) -> bool:
-        """Whether the cells with equal row and column count."""
+        """Whether the cells ``(i, i)`` are observations."""
         return self.self_loops or self.bipartite
 
     @property
     def is_complete(self) -> bool:
-        """Whether every cell has the weight one, but for an ignored diagonal."""
+        """Whether every cell has weight one, apart from an excluded diagonal."""
         lacking = (self.mask, self.pairs, self.senders, self.trials)
         doubled = self.self_loops and self.symmetric
         return not (self.has_nan or doubled) and all(each is None for each in lacking)
@@ -102,15 +102,15 @@ class Source:
         return 0.0 if self.offset is None else _root_mean_square(self.offset)
 
     @cached_property
-    def summands(self) -> Sequence[Tile]:
-        """Tiles that cover the cells in use, for sums in which the others have no part."""
+    def tiles_in_use(self) -> Sequence[Tile]:
+        """Tiles that cover the cells in use. They may skip the others, so they suit only sums."""
         if self.senders is None or self.receivers is None or self.absorbed:
             return by_layer(self.shape)
         packed: Any = isinstance(self.y, np.ndarray) and packed_tiles(self.senders, self.receivers)
         return packed or by_layer(self.shape)
 
     def cells(self, tile: Tile) -> "Cells":
-        """Those of a packed tile are gathered once, and kept."""
+        """The data on a tile. Those of a packed tile are gathered once and cached."""
         if isinstance(tile, Tile):
             return Cells(self, tile)
         return self._packed.get(tile) or self._packed.setdefault(tile, PackedCells(self, tile))
@@ -169,7 +169,7 @@ class Cells:
         return None if self.source.offset is None else self._working(self.source.offset)
 
     def against_covariates(self, values: Array) -> Array:
-        """The sum of ``values`` times each covariate, and times each absorbed dummy."""
+        """``X' values`` on this tile, where ``X`` holds the covariates and the absorbed dummies."""
         sums = [np.vdot(values, x) for x in self.covariates]
         return np.append(sums, self.source.absorbed.sums(values, self.tile))
 
@@ -184,12 +184,12 @@ class Cells:
     def weigh(self, values: Array) -> Array:
         """Multiply ``values`` by the weight of their cells in the likelihood, in place."""
         if self.source.self_loops and self.source.symmetric:
-            # Every other undirected pair stands twice in the array.
+            # An off-diagonal pair appears twice in the array, and a self-loop only once.
             values[self.tile.diagonal] *= 2
         return self.blank(values)
 
     def observed(self) -> Array:
-        """Mark the cells that count."""
+        """A mask of the cells that enter the likelihood."""
         return self.blank(np.ones(self.tile.shape, bool))
 
     def weights(self) -> Array:
@@ -220,10 +220,10 @@ class Cells:
 
 
 class PackedCells(Cells):
-    """Cells that would take longer to gather again than to work on."""
+    """The cells of a packed tile, cached because gathering them costs more than using them."""
 
     def __init__(self, source: Source, tile: Tile) -> None:
-        # The source keeps these, and is not to be kept alive by them.
+        # The source caches this object, so holding a copy of it avoids a reference cycle.
         super().__init__(replace(source), tile)
         plain = Cells(source, tile)
         self._y, self._observed = plain.y, plain.observed().astype(source.dtype)

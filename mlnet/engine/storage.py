@@ -11,15 +11,15 @@ from scipy import sparse
 
 from mlnet._typing import Array
 
-#: A response of no more cells than this is simply read into memory.
+#: The most cells read into memory at once (64 MiB of doubles). A larger array goes to a file.
 MAX_CELLS_READ = 2**23
 
 
 @dataclass(frozen=True, eq=False)
 class SparseLayers:
-    """Sparse layers, one above the other in the three arrays of a CSR matrix.
+    """Sparse layers, stacked vertically in one compressed sparse row (CSR) matrix.
 
-    ``senders`` and ``receivers`` are ``(T, n)``: the cells of unmarked nodes are NaN.
+    ``senders`` and ``receivers`` are ``(T, n)`` masks. The cells of the other nodes are NaN.
     """
 
     values: Array
@@ -49,7 +49,7 @@ class SparseLayers:
         return self.shape[0]
 
     def __getitem__(self, key: Any) -> Any:
-        """A tile as a dense array; or, for an array of layers, those as sparse layers."""
+        """A tile as a dense array or, given an array of layer indices, those sparse layers."""
         if isinstance(key, np.ndarray):
             part = self._rows(key, slice(None))
             arrays = {"values": part.data, "columns": part.indices, "starts": part.indptr}
@@ -77,9 +77,9 @@ class SparseLayers:
 
 
 def unpacked(chunked: Any) -> Array:
-    """A Zarr or similar array in a temporary file, which the system maps and deletes.
+    """Copy a Zarr or similar array to a memory-mapped temporary file.
 
-    Tiles through all layers would otherwise decompress every chunk hundreds of times.
+    Tiles that run through all layers would otherwise decompress every chunk hundreds of times.
     """
     shape = tuple(chunked.shape)
     if prod(shape) <= MAX_CELLS_READ:

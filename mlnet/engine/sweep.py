@@ -21,9 +21,11 @@ from mlnet.errors import WITHOUT_DATA, Refusal
 
 Result = TypeVar("Result")
 
-#: On more cells than this the sweeps take all the time, and fits run together only cost memory.
+#: Above this size a single fit keeps all threads busy, and concurrent fits only take more memory.
 MAX_CELLS_TOGETHER = 2**26
+#: The results of a batch are held until it ends, so this bounds the memory of a sweep.
 MAX_TILES_PER_BATCH = 8
+#: The most memory (256 MiB) spent on a compact copy of the response, which only saves time.
 MAX_NARROW_BYTES = 2**28
 
 
@@ -54,7 +56,7 @@ def available_cores() -> int:
 
 
 def serial_blas() -> AbstractContextManager[Any]:
-    """Hold BLAS to one thread: the products are thin, and the tiles are threaded already."""
+    """Limit BLAS to one thread, since its products are small and the tiles run in parallel."""
     return _thread_pools().limit(limits=1, user_api="blas")
 
 
@@ -66,21 +68,29 @@ def _thread_pools() -> ThreadpoolController:
 @cache
 def _workers(count: int, process: int, purpose: str) -> ThreadPoolExecutor:
     """One pool for each size, and for each process, since threads do not survive a fork."""
-    # Once it has freed a block this large, glibc keeps the tiles' temporaries for reuse instead of
-    # returning them to the system each time, which would cost a quarter of a fit in page faults.
-    np.empty(2**25 - 2**16, dtype=np.uint8)
+    _raise_allocator_thresholds()
     return ThreadPoolExecutor(count, thread_name_prefix=f"mlnet-{purpose}")
+
+
+def _raise_allocator_thresholds() -> None:
+    """Make glibc reuse the memory of temporary arrays; see ``benchmarks/allocator.py``.
+
+    It returns large blocks to the system when they are freed, so every tile would fault its pages
+    in again. Freeing one block of nearly 32 MiB, the most that it adapts to, stops that.
+    """
+    np.empty(2**25 - 2**16, dtype=np.uint8)
 
 
 def sweep(
     source: Source, kernel: Callable[[Cells], Result], tiles: Sequence[Tile] | None = None
 ) -> Iterator[tuple[Tile, Result]]:
-    """Yield each tile with the kernel's result on it, in order; by layer unless ``tiles`` say."""
+    """Yield each tile with the kernel's result on it, in order. The default is `by_layer`."""
 
     def job(batch: Iterable[Cells]) -> list[tuple[Tile, Result]]:
         return [(cells.tile, kernel(cells)) for cells in batch]
 
     tiles = by_layer(source.shape) if tiles is None else tiles
+    # About four batches per thread even out differences in their running times.
     size = min(ceil(len(tiles) / (4 * source.n_jobs)), MAX_TILES_PER_BATCH)
     for results in in_batches(source, job, tiles, size):
         yield from results
@@ -89,9 +99,9 @@ def sweep(
 def in_batches(
     source: Source, job: Callable[[Iterable[Cells]], Result], tiles: Sequence[Tile], size: int
 ) -> Iterator[Result]:
-    """Yield the job's result on each run of ``size`` tiles, or on each chunk's on a cluster.
+    """Yield the job's result on each batch of ``size`` tiles or, on a cluster, on each chunk.
 
-    Handing over a tile costs a good part of working on it, so tiles travel in batches.
+    Batching spreads the cost of passing work to a thread over several tiles.
     """
     if source.dropped:
         raise Refusal(WITHOUT_DATA)
@@ -121,9 +131,9 @@ def in_batches(
 
 
 def run_together(source: Source, jobs: Sequence[Callable[[int], Result]]) -> list[Result]:
-    """Run independent fits at once, and tell each how many threads it may use.
+    """Run independent fits concurrently, passing each the number of threads that it may use.
 
-    That also spreads the algebra between their sweeps over the cores.
+    The linear algebra between their sweeps then runs in parallel too.
     """
     together = min(len(jobs), source.n_jobs) if source.y.size <= MAX_CELLS_TOGETHER else 1
     if together == 1:
@@ -149,7 +159,7 @@ def layer_sums(source: Source, kernel: Callable[[Cells], Sequence[Array]]) -> Ar
     def summed(cells: Cells) -> list[Array]:
         return [matrix.sum(axis=(1, 2), dtype=float) for matrix in kernel(cells)]
 
-    for tile, sums in sweep(source, summed, source.summands):
+    for tile, sums in sweep(source, summed, source.tiles_in_use):
         totals = totals if totals.ndim == 2 else np.zeros((len(sums), source.shape[0]))
         totals[:, tile.layers] += np.reshape(sums, (len(sums), tile.shape[0]))
     return totals
@@ -165,7 +175,7 @@ def absorbed_sums(source: Source, kernel: Callable[[Cells], Sequence[Array]]) ->
 
 
 def narrowed(source: Source) -> Source:
-    """With a small copy of the response, so that each sweep reads a fraction of the bytes."""
+    """The source with a copy of the response in a smaller dtype, which sweeps read faster."""
     y = source.y
     if not isinstance(y, np.ndarray) or y.itemsize < 4 or y.size > MAX_NARROW_BYTES:
         return source

@@ -1,6 +1,6 @@
-"""The two orders in which the cells are visited.
+"""The two ways of cutting the cells into tiles: by layer, and by block of node pairs.
 
-Tiles depend on the shape alone, never on the number of threads, so neither do the results.
+Tiles depend on the shape of the data alone, so the number of threads cannot change a result.
 """
 
 from collections.abc import Iterator
@@ -14,6 +14,7 @@ from mlnet._typing import Array
 
 #: Large enough to hide the interpreter's overhead, small enough to stay in cache.
 LAYER_TILE_CELLS = 320_000
+#: The numbers that a kernel may hold for one block of pairs: 20 MB of doubles for each thread.
 PAIR_TILE_VALUES = 2_500_000
 
 
@@ -34,7 +35,7 @@ class Tile(NamedTuple):
 
     @property
     def key(self) -> object:
-        """What tells it from the other tiles of its sweep."""
+        """An identifier that is unique among the tiles of one sweep."""
         return self.corner
 
     @property
@@ -80,7 +81,7 @@ def by_layer(shape: tuple[int, ...]) -> list[Tile]:
 
 
 def whole_layers(shape: tuple[int, ...], values_per_cell: int) -> list[Tile]:
-    """Tiles that never cut a layer."""
+    """Tiles of whole layers, allowing for eight temporary arrays beside the kernel's values."""
     n_layers, n_rows, n_columns = shape
     most = max(1, PAIR_TILE_VALUES // (n_rows * n_columns * (8 + values_per_cell)))
     return [
@@ -89,8 +90,9 @@ def whole_layers(shape: tuple[int, ...], values_per_cell: int) -> list[Tile]:
 
 
 def by_pair_block(shape: tuple[int, ...], values_per_cell: int, bipartite: bool) -> list[Tile]:
-    """Tiles through all layers that cover every cell, with their mirrors unless ``bipartite``.
+    """Tiles that each hold a block of node pairs in all layers.
 
+    Unless ``bipartite``, the blocks below the diagonal are omitted and read as `Tile.mirror`.
     ``values_per_cell`` is how many numbers the kernel holds for each cell.
     """
     n_layers, n_rows, n_columns = shape

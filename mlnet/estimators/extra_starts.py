@@ -31,7 +31,11 @@ def extra_starts(
     first: Point,
     penalty: float,
 ) -> Iterator[Array]:
-    """All starts but the first: a larger fit without one dimension or another, then random ones."""
+    """Yield the starting values after the first.
+
+    The earliest come from a fit of the next higher rank, with one dimension dropped in turn. The
+    rest are random.
+    """
     n_starts, rank, predictor = settings.n_starts, baseline.form.rank, first.problem.predictor
     assert isinstance(predictor, Tucker)
     if n_starts is None:
@@ -58,6 +62,7 @@ def _has_competing_dimension(
     )
     strength, noise = residual_strength(sample, point, settings.seed)
     policy = settings.policy
+    # Twice the strength expected of pure noise is taken as evidence of real structure.
     share = policy.competing_structure if strength > 2 * noise else policy.competing_noise
     return bool(strength > share * weakest)
 
@@ -65,6 +70,7 @@ def _has_competing_dimension(
 def _truncations(
     sample: Sample, baseline: Baseline, rank: tuple[int, int], settings: Settings, penalty: float
 ) -> list[Structure]:
+    """Fit one more dimension, and drop each of the three weakest in turn."""
     larger = (rank[0] + 1, rank[1] + 1)
     form, likelihood = baseline.form, baseline.likelihood
     if any(np.add(larger, form.degree_rank or 0) > [active.sum() - 2 for active in sample.nodes]):
@@ -72,6 +78,7 @@ def _truncations(
     problem, params = form.problem(
         sample, likelihood, spectral_start(sample, baseline, larger, settings.seed)
     )
+    # The extra dimension may be pure noise, so it needs a penalty. A rough fit will do for a start.
     problem = penalised(problem, baseline, max(penalty, 0.1))
     rough = replace(settings.stopping, maxiter=min(settings.stopping.maxiter, 10), tol=1.0)
     params = maximize(

@@ -33,14 +33,15 @@ def fit_mode3(
     settings: Settings,
     start: Structure | None,
 ) -> Maximum:
-    """The same with degree effects of low rank, for many more layers than nodes.
+    """As `fit_joint`, with degree effects of low rank, for many more layers than nodes.
 
-    A few hundred layers are enough to tell the local maxima apart, so the starts compete on those.
+    A few hundred layers are enough to tell local maxima apart, so the starts are compared on those.
     """
     layers = representative_layers(sample)
     if start is not None or not any(form.rank) or 2 * len(layers) >= len(sample.layers):
         return fit_joint(sample, likelihood, form, settings, start)
     part = usable_sample(sample.source.select(layers), likelihood.select(layers), by_layer=False)
+    # The pilot fit only supplies a start, so a third of a standard error is close enough.
     rough = settings._replace(stopping=replace(settings.stopping, tol=0.1))
     pilot = fit_joint(part, likelihood.select(layers), form, rough, None)
     positions = Baseline.at(pilot.points[0], form).structure.positions

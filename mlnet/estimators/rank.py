@@ -1,7 +1,7 @@
-"""Choose ranks by how well their fits predict pairs that they have not seen.
+"""Choose ranks by how well their fits predict held-out pairs.
 
-Whole pairs are held out, through all layers and in both directions, so a dimension that fits
-persistent noise gains nothing.
+A pair is held out in all layers and both directions, so that a dimension gains nothing by fitting
+errors that are correlated within pairs.
 """
 
 from collections.abc import Collection
@@ -18,7 +18,7 @@ from mlnet.errors import Refusal
 from mlnet.estimators.search import penalised
 from mlnet.estimators.starts import Baseline, fit_baseline, spectral_start
 from mlnet.families import Likelihood
-from mlnet.optimize.newton import LONGEST_MOVE, Stopping, maximize
+from mlnet.optimize.newton import MAX_PREDICTOR_STEP, Stopping, maximize
 from mlnet.optimize.point import FittedPredictor
 from mlnet.policy import Policy
 from mlnet.predictor.blocks import reciprocal, stack
@@ -28,16 +28,20 @@ from mlnet.predictor.structure import Structure, leading_directions
 Criterion = Literal["held-out", "bic"]
 Field = Literal["rank", "degree_rank"]
 
+#: The default limit of the search. At this rank each layer already has 64 connection parameters.
 MAX_RANK = 8
-#: The fits are rough, and a penalty keeps those of too high a rank finite.
+#: A small ridge penalty keeps the estimates finite when a candidate's rank is too high.
 PENALTY = 0.1
+#: Candidates are compared by deviance, which settles in fewer Newton steps than the estimates do.
 MAX_STEPS = 15
+#: A larger candidate is abandoned if it predicts no better after this many steps, to save time.
 TRIAL_STEPS = 3
+#: The power iterations for the start of a new dimension; few, since Newton's method refines it.
 POWER_STEPS = 6
 
 
 class Trial(NamedTuple):
-    """A candidate's fit to the pairs that were kept, with its deviance on those and the others."""
+    """A candidate model, with its deviance on the training pairs (``kept``) and the others."""
 
     form: ModelShape
     layer_rank: int | None
@@ -58,7 +62,7 @@ class Choice(NamedTuple):
     n_held_out: int
 
     def bic(self, trial: Trial) -> float:
-        """The deviance over the chosen fit's dispersion, plus the usual charge for parameters."""
+        """The Bayesian information criterion, with the dispersion of the chosen model."""
         return _bic(trial, self.chosen.dispersion, self.n_kept)
 
 
@@ -79,14 +83,16 @@ def choose_ranks(
     criterion: Criterion = "held-out",
     complete: bool = False,
 ) -> Choice:
-    """Raise each ``unknown`` field of the form while that pays, then lower each side of it.
+    """Choose the ``unknown`` ranks by forward, then backward, stepwise selection.
 
-    Only a ``complete`` choice has the layer rank, and the deviances on the pairs that were kept.
+    Both sides' ranks are raised together while the criterion improves, and then lowered one side at
+    a time. Only a ``complete`` choice has the layer rank and the training deviances.
     """
     if sample.source.absorbed:
         raise Refusal(
-            "a pair that is held out has no effect, so ranks cannot be chosen with pair_effects; "
-            "give a rank, and any dimension that is noise will be left out of the tests"
+            "ranks cannot be chosen with pair_effects, because the effect of a pair that is held "
+            "out cannot be estimated; give a rank, and the tests will omit any dimension that "
+            "cannot be told from noise"
         )
     study = _Study(sample, likelihood, form.mode3, most, criterion, seed, complete, policy)
     least = form._replace(rank=(0, 0)) if "rank" in unknown else form
@@ -102,7 +108,8 @@ def choose_ranks(
             best = study.lowered(best, field)
         return study.choice(best, best.trial.form)
 
-    # Free degree effects hold whatever a degree rank would, but need positions that are centred.
+    # Free degree effects nest every degree rank, so the rank is chosen with them, unless the model
+    # has no degree effects at all.
     if not form.centred:
         best = study.first(
             least._replace(rank=least.rank if any(least.rank) else (1, 1), mode3=True)
@@ -135,7 +142,7 @@ class _Study:
         complete: bool,
         policy: Policy,
     ) -> None:
-        # A spare degree factor is harmless, so any gain is enough for one.
+        # One degree factor too many does no harm, so any improvement is enough to add one.
         self._needed = {"rank": policy.rank_gain, "degree_rank": 0.0}
         self._most, self._criterion, self._seed = most, criterion, seed
         self._complete = complete or criterion == "bic"
@@ -159,9 +166,10 @@ class _Study:
         return self.fit(form, spectral_start(self._kept, self._root, form.rank, self._seed))
 
     def fit(self, form: ModelShape, start: Structure, smaller: _Fit | None = None) -> _Fit:
-        """A fit that does not soon predict better than the ``smaller`` one is fitting noise."""
+        """Fit a candidate, giving up early if it predicts no better than the ``smaller`` one."""
         problem, params = form.problem(self._kept, self._root.likelihood, start)
         problem = penalised(problem, self._root, PENALTY)
+        # A dimension adds a parameter for each node, so the tolerance is a small share of that.
         stopping = Stopping(
             MAX_STEPS if smaller is None else TRIAL_STEPS, tol=0.02 * problem.source.side
         )
@@ -212,7 +220,7 @@ class _Study:
         return best
 
     def choice(self, best: _Fit, form: ModelShape) -> Choice:
-        """Finish by raising the rank of the matrices across the layers."""
+        """Choose the layer rank, that of the ``(T, k1 k2)`` matrix of all connection entries."""
         shape, trial = best.structure.connection.shape, best.trial
         flat = best.structure.connection.reshape(shape[0], -1)
         entries = shape[1] * (shape[1] + 1) // 2 if self._kept.source.symmetric else flat.shape[1]
@@ -232,7 +240,10 @@ class _Study:
         return Choice(form, layer_rank, self._trials, trial, self._kept.nobs, held)
 
     def gains(self, larger: _Fit, smaller: _Fit, field: Field) -> bool:
-        """Whether the larger model is better, by as much as a step in that field must be."""
+        """Whether the criterion prefers the larger model.
+
+        The held-out deviance must fall by a multiple of its standard error, clustered by pair.
+        """
         if self._criterion == "bic":
             first, second = (
                 _bic(fit.trial, larger.trial.dispersion, self._kept.nobs)
@@ -272,6 +283,7 @@ class _Study:
             self._surface(structure, held_out=False).scaled_deviance() if self._complete else np.nan
         )
         held_out = self._surface(structure, held_out=True).scaled_deviance()
+        # Correct for the degrees of freedom, by at most a factor of ten near saturation.
         dispersion = baseline.dispersion / max(1 - n_params / self._kept.nobs, 0.1)
         self._trials.append(Trial(baseline.form, layer_rank, n_params, kept, held_out, dispersion))
         return _Fit(self._trials[-1], baseline, structure)
@@ -288,10 +300,12 @@ class _Study:
 
 
 def _with_free_effects(fit: _Fit) -> Structure:
-    """One short step towards free effects, whose leading pattern becomes the new factor."""
+    """A start for one more degree factor: a damped scoring step towards free degree effects."""
     point, structure = fit.baseline.point, fit.structure
     longest = (
-        np.inf if point.problem.likelihood.linear else LONGEST_MOVE * point.problem.units[:, 0]
+        np.inf
+        if point.problem.likelihood.linear
+        else MAX_PREDICTOR_STEP * point.problem.units[:, 0]
     )
     row, column = (
         effects + np.clip(score * reciprocal(weight + weight.mean()), -longest, longest)

@@ -19,11 +19,11 @@ from mlnet.predictor.structure import side_by_side
 
 
 class Scree(NamedTuple):
-    """Decreasing singular values.
+    """Singular values in decreasing order.
 
-    The first three are of the unfoldings of the Pearson residuals that degree effects and
-    covariates leave, which for complete Gaussian data are the two-way centred layers. The last two
-    are of those effects, less each layer's mean.
+    The first three fields belong to the three unfoldings of the Pearson residuals from the model
+    with only degree effects and covariates. For complete Gaussian data those residuals are the
+    doubly centred layers. The last two belong to the degree effects, centred in each layer.
     """
 
     senders: Array
@@ -34,7 +34,7 @@ class Scree(NamedTuple):
 
 
 def scree(sample: Sample, likelihood: Likelihood) -> Scree:
-    """From all layers, or from a few hundred of very many."""
+    """Compute the singular values, from a sample of the layers if there are very many."""
     layers = representative_layers(sample)
     likelihood = likelihood.select(layers)
     sample = usable_sample(sample.source.select(layers), likelihood)

@@ -12,16 +12,18 @@ from mlnet._typing import Array
 from mlnet.engine.sweep import run_together
 from mlnet.errors import Refusal
 from mlnet.estimators.starts import Baseline
-from mlnet.optimize.newton import NewtonResult, Stopping, has_escaped, maximize
+from mlnet.optimize.newton import NewtonResult, Stopping, has_diverged, maximize
 from mlnet.optimize.point import Point, Problem
 from mlnet.optimize.settings import Settings
 from mlnet.policy import Policy
 
-#: Extra starts are followed to this Newton decrement. A loss this much lower is another maximum.
+#: Extra starts are only iterated to this Newton decrement, which is enough to rank their maxima.
 ROUGH_TOLERANCE = 0.3
-DISTINCT = 0.1
-#: Starts are tried this many at a time, however many threads there are.
-BATCH = 4
+#: A start replaces the best one if its log-likelihood over dispersion is higher by this much. A
+#: smaller gain is statistically negligible, and probably the same maximum.
+MIN_IMPROVEMENT = 0.1
+#: Starts are tried this many at a time. It is fixed so that the number of threads changes nothing.
+STARTS_PER_BATCH = 4
 
 
 class Search(NamedTuple):
@@ -48,12 +50,12 @@ def penalised(problem: Problem, baseline: Baseline, penalty: float) -> Problem:
 
 
 def divergence_bound(problem: Problem, start: Array, baseline: Baseline, policy: Policy) -> float:
-    """The interaction of one row beyond which a fit is on its way to infinity."""
+    """The root mean square of one node's latent term above which a fit is taken to diverge."""
     predictor, source, bound = problem.predictor, problem.source, policy.max_interaction
     if problem.likelihood.linear:
-        # One row cannot hold more than all the residual variation that there is.
+        # One node cannot explain more than the whole residual sum of squares; allow twice its root.
         bound = 2 * np.sqrt(baseline.dispersion * source.shape[0] * max(source.shape[1:]))
-    if predictor.holds_sizes:
+    if predictor.includes_degree_effects:
         bound += predictor.factors(start).largest_interaction(problem.likelihood.unit)
     return bound
 
@@ -70,7 +72,7 @@ def search(
 
     There is always a penalty unless the parameters are ``identified`` without one.
     """
-    # The solve that removes the bias also takes the last of the way to the maximum.
+    # The bias correction includes one more Newton step, so the tolerance can be looser.
     slack, policy = 10 if settings.bias_correction else 1, settings.policy
     stopping = replace(settings.stopping, tol=slack * settings.stopping.tol)
     bound = divergence_bound(problem, start, baseline, policy)
@@ -90,7 +92,7 @@ def search(
             best, shortfalls = _best_of(
                 first, others(first.point, penalty), limited, 2 * bound, settings
             )
-            if best is first or (best.converged and not has_escaped(best.point, bound)):
+            if best is first or (best.converged and not has_diverged(best.point, bound)):
                 return Search(best, penalty, shortfalls)
         first.point.release()
     first = maximize(penalised(problem, baseline, last), start, stopping)
@@ -105,14 +107,16 @@ def _best_of(
     bound: float,
     settings: Settings,
 ) -> tuple[NewtonResult, tuple[float, ...]]:
-    """Follow the starts a few at a time, until enough of them agree on the best maximum."""
-    batch = list(islice(starts, BATCH))
+    """Maximise from a few starts at a time, until enough of them reach the best maximum."""
+    batch = list(islice(starts, STARTS_PER_BATCH))
     if not batch:
         return first, (0.0,)
     problem, unit = first.point.problem, first.point.pearson_dispersion()
     # The solver's dispersion weighs cells by their information, and can be far above Pearson's.
     share = unit / first.point.dispersion if first.point.dispersion > unit else 1.0
-    rough = replace(stopping, tol=max(stopping.tol, share * ROUGH_TOLERANCE), polished=False)
+    rough = replace(
+        stopping, tol=max(stopping.tol, share * ROUGH_TOLERANCE), caller_takes_last_step=False
+    )
     sources = {problem.source.n_jobs: problem.source}
 
     def follow(start: Array, n_jobs: int) -> NewtonResult:
@@ -125,13 +129,13 @@ def _best_of(
     while batch:
         for other in run_together(problem.source, [partial(follow, start) for start in batch]):
             losses.append(other.point.loss)
-            if losses[-1] < best.point.loss - DISTINCT * unit:
+            if losses[-1] < best.point.loss - MIN_IMPROVEMENT * unit:
                 best = other
         agreeing = sum(
             loss <= best.point.loss + settings.policy.agreement * unit for loss in losses
         )
         done = settings.n_starts is None and agreeing >= settings.policy.agreeing_starts
-        batch = [] if done else list(islice(starts, BATCH))
+        batch = [] if done else list(islice(starts, STARTS_PER_BATCH))
     if best is not first:
         first.point.release()
         final = maximize(problem, best.point.params, stopping, bound)

@@ -21,13 +21,18 @@ from mlnet.predictor.blocks import reciprocal
 from mlnet.predictor.structure import Structure, leading_directions, standardize
 from mlnet.predictor.tucker import Tucker
 
-#: Pearson residuals are clipped at this many times their root mean square.
-CLIP = 4.0
-SPARE_DIRECTIONS = 5
+#: Pearson residuals are winsorised at this many times their root mean square, so that a few
+#: outliers cannot determine the leading singular vectors.
+MAX_RESIDUAL = 4.0
+#: Subspace iteration converges faster with a few more directions than are wanted (oversampling).
+OVERSAMPLING = 5
+#: Each step is a sweep. Directions that have not settled by then are left to Newton's method.
 MAX_POWER_STEPS = 25
-#: No cell starts with a larger interaction than this, under a nonlinear link.
-LARGEST_START = 12.0
-MILD_VARIANCE = 6.0
+#: Under a nonlinear link, no cell's latent term starts above this. The start is a linear
+#: approximation, and a larger value would make the fitted means extreme.
+MAX_START_INTERACTION = 12.0
+#: Above this variance of a node's latent term, the log-normal mean ``exp(v / 2)`` is a poor guide.
+MAX_LOGNORMAL_VARIANCE = 6.0
 
 
 class Baseline(NamedTuple):
@@ -53,7 +58,7 @@ class Baseline(NamedTuple):
 
 
 def fit_baseline(sample: Sample, likelihood: Likelihood, form: ModelShape) -> Baseline:
-    """Fit the degree effects and covariates, to within the noise in them."""
+    """Fit the degree effects and covariates roughly, to well within their sampling error."""
     likelihood = nuisance.started(sample, likelihood)
     # A model without effects starts from one with them.
     factors = int(np.clip(max(form.rank), 1, sample.layers.sum()))
@@ -72,28 +77,33 @@ def spectral_start(
     baseline: Baseline,
     rank: tuple[int, int],
     seed: int,
-    most_steps: int = MAX_POWER_STEPS,
+    max_steps: int = MAX_POWER_STEPS,
 ) -> Structure:
     """A Tucker decomposition of the clipped Pearson residuals, by subspace iteration."""
     if not any(rank):
         return baseline.structure
-    bases = _random_bases(sample, max(rank) + SPARE_DIRECTIONS, (seed,))
-    for _ in range(most_steps):
+    bases = _random_bases(sample, max(rank) + OVERSAMPLING, (seed,))
+    for _ in range(max_steps):
         previous = bases
         bases = _power_step(bases, _residual_products(baseline.point, baseline.dispersion, bases))
         overlaps = [
             np.sum((new[:k] @ old.T) ** 2) - k
             for new, old, k in zip(bases, previous, rank, strict=True)
         ]
+        # Stop once the squared sines of the angles between successive subspaces sum to under 0.02.
         if min(overlaps) > -0.02:
             break
     return fitted_to_residuals(sample, baseline, bases, rank)
 
 
 def residual_strength(sample: Sample, point: Point, seed: int) -> tuple[float, float]:
-    """About the squares that one more dimension would explain of the residuals, and of noise."""
+    """The approximate sum of squares that one more dimension would explain of the residuals.
+
+    The second value is the same for pure noise: the squared largest singular value to be expected
+    of a random matrix of this shape.
+    """
     n_layers, n_nodes = sample.source.shape[0], max(sample.source.shape[1:])
-    bases = _random_bases(sample, SPARE_DIRECTIONS - 1, (seed,))
+    bases = _random_bases(sample, OVERSAMPLING - 1, (seed,))
     dispersion = point.pearson_dispersion()
     noise = dispersion * (np.sqrt(n_nodes) + np.sqrt(n_layers * len(bases.rows))) ** 2
     for _ in range(2):
@@ -113,7 +123,7 @@ def random_start(
 
 
 def shrunk_start(start: Structure, likelihood: Likelihood) -> Structure:
-    """Shrink the layers in which a linear guess would overshoot through the link."""
+    """Shrink the connection matrices so that no latent term exceeds `MAX_START_INTERACTION`."""
     if likelihood.linear:
         return start
     spreads = [np.linalg.norm(side, axis=0).max() for side in start.positions]
@@ -122,7 +132,7 @@ def shrunk_start(start: Structure, likelihood: Likelihood) -> Structure:
         * np.prod(spreads)
         / np.ravel(likelihood.unit)
     )
-    shrinkage = LARGEST_START / np.maximum(largest, LARGEST_START)
+    shrinkage = MAX_START_INTERACTION / np.maximum(largest, MAX_START_INTERACTION)
     return start._replace(connection=start.connection * shrinkage[:, None, None])
 
 
@@ -139,7 +149,7 @@ def _power_step(bases: Sides, products: Sides) -> Sides:
 
 
 def _residual_products(point: Point, dispersion: float, bases: Sides) -> Sides:
-    limit = CLIP * float(np.sqrt(dispersion))
+    limit = MAX_RESIDUAL * float(np.sqrt(dispersion))
 
     def clipped(cells: Cells) -> Terms:
         residual = point.pearson(cells)
@@ -152,7 +162,10 @@ def _residual_products(point: Point, dispersion: float, bases: Sides) -> Sides:
 def fitted_to_residuals(
     sample: Sample, baseline: Baseline, bases: Sequence[Array], rank: tuple[int, int]
 ) -> Structure:
-    """The baseline plus the matrices that the leading rows of the bases find in its residuals."""
+    """Add latent dimensions to the baseline, with the leading rows of the bases as positions.
+
+    The connection matrices come from regressing the baseline's residuals on those positions.
+    """
     sender, receiver = (
         standardize(basis[:k], active)[0]
         for basis, k, active in zip(bases, rank, sample.nodes, strict=True)
@@ -174,15 +187,15 @@ def fitted_to_residuals(
 
 
 def _with_same_margins(start: Structure) -> Structure:
-    """Under a log link an interaction of variance ``v`` raises a mean by ``exp(v / 2)``.
+    """Lower the degree effects so that adding the latent term keeps the fitted totals.
 
-    The effects were fitted without it, so they give that back, where it is small enough to tell.
+    Under a log link, a normal term of variance ``v`` multiplies the mean by ``exp(v / 2)``.
     """
     halves = [
         np.sum((side.connection.mT @ side.sender) ** 2, axis=1) / 2
         for side in (start, start.transposed)
     ]
-    if max(half.max() for half in halves) > MILD_VARIANCE / 2:
+    if max(half.max() for half in halves) > MAX_LOGNORMAL_VARIANCE / 2:
         return start
     sender, receiver = (half - half.mean(axis=1, keepdims=True) / 2 for half in halves)
     return start._replace(
@@ -192,7 +205,7 @@ def _with_same_margins(start: Structure) -> Structure:
 
 
 def _leading_rows(products: Array, basis: Array) -> Array:
-    """Turn an orthonormal basis towards the leading row space of ``(T, width, n)``."""
+    """Four power iterations of a basis towards the leading row space of ``(T, width, n)``."""
     stacked = products.reshape(-1, products.shape[-1])
     for _ in range(4):
         basis = np.linalg.qr(stacked.T @ (stacked @ basis.T))[0].T
@@ -200,7 +213,7 @@ def _leading_rows(products: Array, basis: Array) -> Array:
 
 
 def _margin_start(sample: Sample, likelihood: Likelihood, shrinkage: float) -> Structure:
-    """Effects from the row and column means, moved a share of the way to the layer's mean."""
+    """Starting effects from the row and column means, shrunk towards the layer's mean."""
     source = sample.source
     offsets, cells = _offset_sums(source), sample.counts.rows.sum(axis=1, keepdims=True)
     mean, offset = (

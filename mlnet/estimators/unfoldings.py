@@ -77,7 +77,10 @@ def fit_unfoldings(
 def _check_dense_enough(
     sample: Sample, likelihood: Likelihood, form: ModelShape, min_events: float
 ) -> None:
-    """Refuse unfoldings whose columns have too few cells off the limits of the mean."""
+    """Refuse data in which a node has too few informative cells for its parameters in a layer.
+
+    A cell is informative if it is not on a bound of the mean, as a count of zero is.
+    """
 
     def informative(cells: Cells) -> Terms:
         y, limits = cells.y, likelihood.select(cells.tile.layers).limits
@@ -108,10 +111,10 @@ def _check_dense_enough(
 def _rough_joint_fit(
     sample: Sample, baseline: Baseline, start: Structure | None, settings: Settings
 ) -> tuple[Structure, Baseline, tuple[float, ...]]:
-    """A few steps of the joint likelihood, which also estimate any nuisance parameters.
+    """Start from a rough fit of the joint likelihood, which also estimates nuisance parameters.
 
-    Degree effects that are fitted without the latent term take up part of it, and would start the
-    weaker factors in the wrong place.
+    Degree effects fitted without the latent term absorb part of it, and so give poor starting
+    values for the weaker factors.
     """
     if (settings.n_starts or 1) > 1 or baseline.likelihood.nuisance.size:
         rough = replace(settings.stopping, tol=0.1)

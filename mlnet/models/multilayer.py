@@ -340,7 +340,7 @@ class MultilayerLSM:
                 whole_number(maxiter, "maxiter", 0),
                 options.default_tolerance(self.network.source, method) if tol is None else tol,
                 progress.update,
-                polished=bool(bias_correction) and method != "published",
+                caller_takes_last_step=bool(bias_correction) and method != "published",
             )
             settings = Settings(
                 stopping,

@@ -14,7 +14,9 @@ from mlnet.predictor.blocks import apply
 from mlnet.predictor.factors import Factors, gram, on_cells
 from mlnet.predictor.unfolding import UnfoldingBlocks
 
+#: Less damping than this hardly changes a step, so it is rounded to zero, which is Newton's method.
 MIN_DAMPING = 1 / 64
+#: Damping rises and falls by this factor, so four changes lead from Newton to Gauss-Newton.
 DAMPING_STEP = 4.0
 
 
@@ -28,11 +30,13 @@ def solve(
     expected: bool = False,
     truncated: bool = False,
 ) -> tuple[Array, float]:
-    """Solve with the Hessian, less the share ``damping`` of the residuals' part of it.
+    """Solve ``(G + (1 - damping) R) x = target`` by conjugate gradients.
 
-    A damping of one leaves the Gauss-Newton part. It is raised until the matrix is definite, and
-    returned with the solution. The tolerances are for the squared residual. ``expected`` keeps
-    each cell's information at its mean. A ``truncated`` solve may stop short without a warning.
+    The Hessian is ``G + R``, with ``G`` the expected information (the Gauss-Newton matrix) and
+    ``R`` the term that is linear in the residuals. The damping is raised until the matrix is
+    positive definite, and is returned with the solution. The tolerances apply to the squared
+    residual of the system. With ``expected``, ``R`` omits the difference between each cell's
+    observed and expected information. A ``truncated`` solve may stop early without a warning.
     """
     blocks = point.blocks
     enough = max(absolute, relative * float(target @ blocks.solve(target)))
@@ -61,7 +65,7 @@ def less_damping(damping: float) -> float:
 
 
 def product(point: Point, direction: Array, share: float, expected: bool = False) -> Array:
-    """The Hessian times a direction; ``share`` is how much of the residuals' part counts."""
+    """``(G + share R) direction``, in the notation of `solve`."""
     source, predictor, ridge = point.problem.source, point.problem.predictor, point.problem.ridges
     at, step = point.factors, predictor.jvp(point.params, direction)
     tangent = at.tangent(step).astype(source.dtype)
@@ -96,7 +100,10 @@ def _ridge_across(own: Array, other: Array, other_step: Array, share: float) -> 
 
 
 def _across(point: Point, side: int, step: Array, share: float) -> Array:
-    """The block of the Hessian from one side's factors, and effects if given, to the other's."""
+    """Multiply a step on one side by the sender-receiver block of the Hessian.
+
+    The step holds that side's factors, and may hold its degree effects too.
+    """
     source, regressors = point.problem.source, point.regressors
     width = regressors.rows.shape[1] - 1
     step = step.astype(source.dtype)
@@ -133,7 +140,7 @@ def _solve_profiled(
     enough: float,
     truncated: bool,
 ) -> Solution:
-    """Eliminate an unfolding's scores, whose blocks are known; that halves the iterations."""
+    """Solve for the loadings by the Schur complement of the scores, which halves the iterations."""
     predictor = blocks.predictor
     shared = int(predictor.transposed)
     loading_target, score_target = predictor.unfolded(target)

@@ -11,6 +11,7 @@ from mlnet._typing import Array
 from mlnet.predictor.blocks import reciprocal
 
 Operator = Callable[[Array], Array]
+#: Each iteration is a sweep over the data. A system that needs this many is nearly singular.
 MAX_ITERATIONS = 500
 
 
@@ -33,7 +34,7 @@ def conjugate_gradients(
 
     ``enough`` bounds the squared residual in the preconditioner's norm. Reaching the limit on
     iterations first is a warning, unless the caller can use a ``truncated`` solution, as a Newton
-    step can. ``on_step`` is told how far the iterate moves along the direction multiplied last.
+    step can. ``on_step`` receives the step length along the latest search direction.
     """
     solution, residual = np.zeros_like(target), target.copy()
     direction = precondition(residual)

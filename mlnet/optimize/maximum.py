@@ -12,13 +12,13 @@ class Maximum(NamedTuple):
     ----------
     points
         One for each likelihood that the estimator maximises: the joint one, or that of each
-        unfolding. The two unfoldings of an undirected network are the same, and stand once.
+        unfolding. The two unfoldings of an undirected network are equal, so it has one.
     iterations
-        The most Newton steps that one of them took.
+        The largest number of Newton steps among them.
     penalty
-        The largest that one of them needed.
+        The largest ridge penalty among them.
     shortfalls
-        For each start, how far below the best it ended, in log-likelihood over dispersion.
+        For each start, the best log-likelihood minus its own, divided by the dispersion.
     """
 
     points: tuple[Point, ...]

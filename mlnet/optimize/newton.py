@@ -11,13 +11,17 @@ from mlnet.errors import Refusal
 from mlnet.optimize.hessian import less_damping, more_damping, solve
 from mlnet.optimize.point import Point, Problem
 
-#: No parameter moves its cells further than this in one step, under a nonlinear link.
-LONGEST_MOVE = 3.0
+#: Under a nonlinear link, no parameter may change the linear predictor by more than this in one
+#: step. That is a factor of 20 in a log-linear mean, beyond which a quadratic model is poor.
+MAX_PREDICTOR_STEP = 3.0
+#: Thirty halvings shorten a step a billionfold; if that does not help, no shorter step will.
 MAX_HALVINGS = 30
-#: The step that is left to the caller must promise to end this many times within the tolerance.
-SAFETY = 50
-#: Covariances are taken before it, where this many parameters together are within the tolerance.
-NEARBY = 10
+#: If the caller takes the last Newton step, its predicted decrement must be this many times below
+#: the tolerance, because the prediction is a rough extrapolation.
+LAST_STEP_MARGIN = 50
+#: The covariance is evaluated before that last step, so the iterate must be close already: the
+#: average decrement of this many parameters must be within the tolerance.
+LAST_STEP_PARAMETERS = 10
 
 
 @dataclass(frozen=True)
@@ -27,18 +31,18 @@ class Stopping:
     Attributes
     ----------
     tol
-        For the Newton decrement over the dispersion. Its root bounds how many standard errors any
-        estimate still is from the maximum.
+        The limit for the Newton decrement ``g' H^-1 g`` divided by the dispersion. Its square root
+        bounds the distance of any estimate from the maximum, in standard errors.
     on_step
         Called after each step.
-    polished
-        The caller takes one more Newton step, so the iteration may stop where that will be enough.
+    caller_takes_last_step
+        The caller will take one more Newton step, so the iteration may stop one step early.
     """
 
     maxiter: int
     tol: float
     on_step: Callable[[], object] = lambda: None
-    polished: bool = False
+    caller_takes_last_step: bool = False
 
 
 class NewtonResult(NamedTuple):
@@ -64,20 +68,27 @@ def maximize(
             point = Point(replace(point.problem, source=source), point.params)
             continue
         enough = max(enough, floor)
-        # The decrement over this cheap norm of the score changes little between steps.
+        # The Newton decrement is estimated as the preconditioned norm of the score times their
+        # ratio at the last step, `amplification`, which changes slowly.
         norm = float(point.score @ point.blocks.solve(point.score))
         if norm * amplification <= enough:
             return NewtonResult(point, iteration, converged=True)
         if iteration == stopping.maxiter:
             return NewtonResult(point, iteration, converged=False)
 
-        # Solving more closely than the last step's gain is wasted, unless that may finish the job.
+        # Inexact Newton: solve the system about as accurately as the last step reduced the score,
+        # but tightly if this step may be the final one. The cap on the ratio ensures progress.
         gain = min(norm / previous, 0.7) if previous else 0.1
         finishing = norm * amplification * gain**2 < 10 * enough
-        regular = stopping.polished and iteration > 0 and not (damping or problem.ridge)
+        regular = (
+            stopping.caller_takes_last_step and iteration > 0 and not (damping or problem.ridge)
+        )
         if (
             regular
-            and norm * amplification * max(SAFETY * gain**2, NEARBY / point.params.size) <= enough
+            and norm
+            * amplification
+            * max(LAST_STEP_MARGIN * gain**2, LAST_STEP_PARAMETERS / point.params.size)
+            <= enough
         ):
             return NewtonResult(point, iteration, converged=True)
         step, used = solve(
@@ -96,12 +107,12 @@ def maximize(
         point, length = found
         iteration += 1
         stopping.on_step()
-        if np.isfinite(bound) and has_escaped(point, bound):
+        if np.isfinite(bound) and has_diverged(point, bound):
             return NewtonResult(point, iteration, converged=False)
         if length < 1:
             damping = more_damping(used)
         elif used == damping:
-            # From a good start one Gauss-Newton step leads to where Newton's own are best.
+            # From a good start, one Gauss-Newton step is enough for Newton's method to take over.
             damping = less_damping(used) if iteration > 1 else 0.0
         else:
             damping = used
@@ -115,15 +126,15 @@ def _first_point(problem: Problem, params: Array) -> Point:
             return point
         if interior is None:
             break
-        params = (params + problem.predictor.flattened(params, interior[:, 0])) / 2
+        params = (params + problem.predictor.constant_at(params, interior[:, 0])) / 2
     raise Refusal(
-        "the likelihood is not finite at the starting values; check the scale of the offset, and "
-        "that the link can give the means of these data"
+        "the likelihood is not finite at the starting values; check that the offset is on the "
+        "scale of the linear predictor, and that the link suits the range of the response"
     )
 
 
-def has_escaped(point: Point, bound: float) -> bool:
-    """Whether the interaction has outgrown the bound, or the parameters have collapsed."""
+def has_diverged(point: Point, bound: float) -> bool:
+    """Whether the latent term exceeds the bound, or a dimension has collapsed onto a few nodes."""
     collapsed = point.problem.predictor.has_collapsed(point.params)
     return collapsed or point.largest_interaction() > bound
 
@@ -143,23 +154,26 @@ def _eta_size(point: Point) -> float:
 
 
 def _rounding_floor(point: Point) -> float:
-    """The decrement that rounding the linear predictor leaves behind."""
+    """The smallest Newton decrement that floating-point error allows, with a tenfold margin."""
     error = float(np.finfo(point.problem.source.dtype).eps) * _eta_size(point)
     return 10 * error**2 * point.total_weight
 
 
 def _shorten(point: Point, step: Array) -> Array:
-    """Rein in single parameters, so that one sparse node does not slow all the others."""
+    """Limit the step to `MAX_PREDICTOR_STEP`, by clipping or by scaling, whichever ascends faster.
+
+    Clipping keeps one node with little data from shortening the step of all the others.
+    """
     problem = point.problem
     if problem.likelihood.linear:
         return step
     moves = np.abs(step) * problem.predictor.step_scales(
         point.params, problem.source.covariate_sizes, problem.units
     )
-    if moves.max() <= LONGEST_MOVE:
+    if moves.max() <= MAX_PREDICTOR_STEP:
         return step
-    clipped = step * (LONGEST_MOVE / np.maximum(moves, LONGEST_MOVE))
-    scaled = step * (LONGEST_MOVE / moves.max())
+    clipped = step * (MAX_PREDICTOR_STEP / np.maximum(moves, MAX_PREDICTOR_STEP))
+    scaled = step * (MAX_PREDICTOR_STEP / moves.max())
     return max(clipped, scaled, key=lambda candidate: candidate @ point.score)
 
 
@@ -177,11 +191,14 @@ def _line_search(point: Point, step: Array) -> tuple[Point, float] | None:
 def _improves(point: Point, trial: Point, step: Array) -> bool:
     slope, final_slope = float(step @ point.score), float(step @ trial.score)
     if abs(final_slope) < 0.3 * slope:
-        # The step ended close to where the quadratic model put the bottom.
+        # The slope has nearly vanished (the strong Wolfe curvature condition), so accept the step
+        # without a sweep for the loss.
         return True
     size = abs(point.loss) + point.total_weight * _eta_size(point) * (1 + np.sqrt(point.dispersion))
     gain = point.loss - trial.loss
     if abs(gain) < 10 * float(np.finfo(point.problem.source.dtype).eps) * size:
-        # The loss has run out of digits; the slopes at both ends have not.
+        # The change in the loss is within rounding error, so integrate the slope by the trapezoid
+        # rule instead.
         gain = (slope + final_slope) / 2
+    # Armijo's condition of sufficient decrease, with its customary constant.
     return bool(gain > 1e-4 * slope)

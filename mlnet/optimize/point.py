@@ -16,8 +16,9 @@ from mlnet.predictor.base import BlockInverse, Information, Predictor
 from mlnet.predictor.blocks import squares, unpack
 from mlnet.predictor.factors import Factors, gram, on_cells
 
-#: A point keeps the scores and weights of its cells only while they take less than this.
+#: The cells' scores and weights are cached if they fit in 128 MiB, and are recomputed otherwise.
 CACHE_BYTES = 2**27
+#: Constant weights are cached for this many ranges of rows, each as large as a tile.
 MAX_BANDS_KEPT = 16
 
 
@@ -51,7 +52,7 @@ class FittedPredictor:
         return cells.weigh(score), cells.weigh(weight)
 
     def unweighted(self, cells: Cells) -> tuple[Array, Array]:
-        """`residuals`, finite but not yet blanked in the cells that do not count."""
+        """`residuals` before the unused cells are set to zero. They are finite in those cells."""
         score, weight = self.on(cells).derivatives(cells.y, self.eta(cells))
         if (trials := cells.trials) is not None:
             score *= trials
@@ -71,7 +72,7 @@ class FittedPredictor:
         return values if self.likelihood.interior is None else np.where(cells.observed(), values, 0)
 
     def counted(self, values: Array, cells: Cells) -> Array:
-        """Weigh a function of single trials, whatever it gives in the cells that do not count."""
+        """Multiply per-trial values by the trials and the cell weights; unused cells get zero."""
         trials = cells.trials
         return cells.weigh(
             np.where(cells.observed(), values if trials is None else values * trials, 0)
@@ -84,7 +85,7 @@ class FittedPredictor:
     def total(self, method: str) -> float:
         """The sum of `terms` over all cells."""
         parts = sweep(
-            self.source, lambda c: float(self.terms(method, c).sum()), self.source.summands
+            self.source, lambda c: float(self.terms(method, c).sum()), self.source.tiles_in_use
         )
         return sum(part for _, part in parts)
 
@@ -103,7 +104,8 @@ class FittedPredictor:
 class Problem:
     """Minimise minus the log-likelihood plus ``ridge / 2`` times the squared interaction.
 
-    ``dispersion`` is that of a cruder model: a point with more is bad, not noisy.
+    ``dispersion`` comes from a simpler model and caps the estimate at each point. Without the cap,
+    the large residuals of a poor iterate would loosen the convergence criterion.
     """
 
     source: Source
@@ -114,17 +116,19 @@ class Problem:
 
     @property
     def units(self) -> Array:
-        """``(T or 1, 1, 1)``: the unit of each layer's predictor."""
+        """``(T or 1, 1, 1)``: the natural scale of each layer's linear predictor."""
         return np.reshape(self.likelihood.unit, (-1, 1, 1))
 
     @property
     def ridges(self) -> Array:
-        """The ridge in those units."""
+        """The ridge penalty of each layer, adjusted for that scale."""
         return self.ridge / self.units**2
 
 
 class Point:
-    """One sweep gives the score and the diagonal blocks of the information.
+    """The likelihood at one value of the parameters.
+
+    Constructing it takes one sweep, which gives the score and the information's diagonal blocks.
 
     Attributes
     ----------
@@ -133,7 +137,7 @@ class Point:
     score : array
         Minus the gradient of the loss.
     factor_score : Factors
-        The same in the factors, without any restraint.
+        The score for the factors, with the ridge penalty but without the predictor's own.
     dispersion : float
         The sum of squared cell scores over the sum of their information.
     """
@@ -170,7 +174,7 @@ class Point:
             self.score = predictor.vjp(params, self.factor_score) - predictor.own_penalty(params)[1]
 
     def __getstate__(self) -> dict[str, Any]:
-        """A kernel that is sent to a cluster reads the cells through the surface, and no more."""
+        """Pickle only what a kernel on a Dask worker needs, which leaves out the caches."""
         empty = {"_cache": {}, "_caching": False, "_even": None}
         return {"problem": self.problem, "surface": self.surface} | empty
 
@@ -192,7 +196,7 @@ class Point:
 
     @cached_property
     def loss(self) -> float:
-        """What is minimised. It takes a sweep of its own, as most steps can do without it."""
+        """The penalised negative log-likelihood. It takes a sweep, which most steps can skip."""
         problem = self.problem
         energy = np.sum(problem.ridges * gram(self.factors.left) * gram(self.factors.right))
         return self.surface.total("loss") + float(
@@ -200,11 +204,11 @@ class Point:
         )
 
     def residuals(self, cells: Cells) -> tuple[Array, Array]:
-        """The score and information of each cell of a by-layer tile. Callers only read them."""
+        """The score and information of each cell of a by-layer tile. Do not modify them."""
         return self._cache.get(cells.tile.key) or self._fresh_residuals(cells)
 
     def _fresh_residuals(self, cells: Cells) -> tuple[Array, Array]:
-        """Even weights are the same in all tiles of a band, and sharing keeps them in cache."""
+        """Compute `residuals`. If the weights are constant, tiles of the same rows share them."""
         if self._even is None:
             return self.surface.residuals(cells)
         if (weight := self._even.get(band := (cells.tile.corner[1], *cells.tile.shape))) is None:
@@ -221,7 +225,7 @@ class Point:
         return np.divide(score, np.sqrt(root, out=root), out=root)
 
     def pearson_dispersion(self) -> float:
-        """Their mean square."""
+        """The mean square of the Pearson residuals."""
 
         def kernel(cells: Cells) -> Terms:
             residual = self.pearson(cells)
@@ -231,19 +235,22 @@ class Point:
         return float(total / count)
 
     def curvatures(self, cells: Cells, share: float) -> tuple[Array, Array]:
-        """`residuals`, with the information moved this share of the way to the observed one."""
+        """`residuals`, with the observed information given the weight ``share``.
+
+        The expected information has the weight ``1 - share``.
+        """
         score, weight = self.residuals(cells)
         if share and not self.problem.likelihood.canonical:
             weight = weight - share * self.surface.score_slope(cells) * score
         return score, weight
 
     def largest_interaction(self, params: Array | None = None) -> float:
-        """That of these parameters, or of others, in the unit of the link."""
+        """`Factors.largest_interaction` at this point or at ``params``, on the link's scale."""
         factors = self.factors if params is None else self.problem.predictor.factors(params)
         return factors.largest_interaction(self.problem.likelihood.unit)
 
     def release(self) -> None:
-        """Give up the cached cells and blocks."""
+        """Free the memory of the cached cells and blocks."""
         self._cache = {}
         for name in ("information", "blocks"):
             vars(self).pop(name, None)
@@ -265,7 +272,7 @@ class Point:
         return self.problem.predictor.block_inverse(self.params, self.information)
 
     def vjp(self, sums: Sides, coef: Array) -> Array:
-        """The score in the parameters, from a cell matrix's margins against `regressors`."""
+        """The score for the parameters, from the `margins` of cell scores with `regressors`."""
         return self.problem.predictor.vjp(self.params, Factors.from_margins(sums, coef))
 
     def parameter_score(self, scores: Callable[[Cells], Array]) -> Array:

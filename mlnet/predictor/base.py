@@ -1,4 +1,4 @@
-"""All that the solver knows about a model."""
+"""The interface between a model and the Newton solver."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -20,9 +20,9 @@ class Information(NamedTuple):
         For each sender's ``(left, row)`` and each receiver's ``(right, column)``.
     coef : (p, p)
     coef_rows : (p, T, n)
-        Between the coefficients and the row effects.
+        The cross-information between the coefficients and the row effects.
     absorbed : (size,)
-        About each absorbed effect.
+        The information about each absorbed effect.
     """
 
     rows: Array
@@ -36,14 +36,14 @@ class BlockInverse(Protocol):
     """An approximate inverse of the information, built from its diagonal blocks."""
 
     def solve(self, score: Array) -> Array:
-        """Precondition a score; the result has no part that leaves the predictor unchanged."""
+        """Multiply a score by this inverse, leaving out the directions that are not identified."""
 
 
 class Predictor(ABC):
     """A smooth map from one flat parameter vector to `Factors`."""
 
-    #: Whether the product of the factors has to carry the size of the nodes, too.
-    holds_sizes: bool = False
+    #: Whether the product of the factors includes the degree effects, and so may be large.
+    includes_degree_effects: bool = False
 
     def __init__(self, shapes: Sequence[tuple[int, ...]]) -> None:
         self._shapes = shapes
@@ -62,15 +62,15 @@ class Predictor(ABC):
 
     @abstractmethod
     def factors(self, params: Array) -> Factors:
-        """The map itself."""
+        """The linear predictor at these parameters."""
 
     @abstractmethod
     def jvp(self, params: Array, direction: Array) -> Factors:
-        """The Jacobian times a direction."""
+        """``J d``: the first-order change in the factors along a direction."""
 
     @abstractmethod
     def vjp(self, params: Array, score: Factors) -> Array:
-        """The transposed Jacobian times a score."""
+        """``J' s``: the score for the parameters, given the score for the factors."""
 
     def curvature(self, direction: Array, score: Factors) -> Array | float:
         """The derivative of `vjp` along a direction; zero for a linear map."""
@@ -82,28 +82,31 @@ class Predictor(ABC):
 
     @abstractmethod
     def retract(self, params: Array) -> Array:
-        """The same predictor with centred, orthonormal positions."""
+        """Equivalent parameters whose positions are centred and orthonormal."""
 
     @abstractmethod
     def step_scales(self, params: Array, covariate_sizes: Array, unit: Array) -> Array:
-        """About how far each parameter moves its cells, in the ``(T or 1, 1, 1)`` unit of eta."""
+        """The approximate change in the linear predictor per unit change in each parameter.
 
-    def flattened(self, params: Array, levels: Array) -> Array:
-        """Parameters with the same positions and the ``(T, 1)`` levels as their predictor."""
+        It is measured in ``unit``, the ``(T or 1, 1, 1)`` scale of each layer's predictor.
+        """
+
+    def constant_at(self, params: Array, levels: Array) -> Array:
+        """Parameters with the same positions, whose predictor is the ``(T, 1)`` constants given."""
         return params
 
     def has_collapsed(self, params: Array) -> bool:
-        """Whether the parameters have left the region in which they mean anything."""
+        """Whether a latent dimension has degenerated so that it fits only a few nodes."""
         return False
 
     def with_penalty(self, penalty: float) -> "Predictor":
-        """The predictor with any restraint of its own that goes with a penalty of this size."""
+        """The predictor with its own extra penalty, if it has one, scaled to this ridge penalty."""
         return self
 
     def own_penalty(self, params: Array) -> tuple[float, Array | float]:
-        """What that adds to the loss, and to its gradient."""
+        """The value and the gradient of that extra penalty."""
         return 0.0, 0.0
 
     def own_penalty_hessian(self, direction: Array) -> Array | float:
-        """About what it adds to the Hessian, times a direction."""
+        """An approximation to the Hessian of that extra penalty, times a direction."""
         return 0.0

@@ -11,16 +11,17 @@ import numpy as np
 
 from mlnet._typing import Array
 
-#: A pivot this small a share of its diagonal entry marks a direction without information.
+#: A pivot below this share of its diagonal entry has lost most of its digits and counts as zero.
 SINGULAR = 1e-10
-#: A direction whose information is all noise keeps this share of it, so as to stay finite.
+#: When noise is subtracted from an information matrix, at least this share is left in every
+#: direction, so that no variance grows more than twentyfold.
 MIN_CURVATURE = 0.05
-#: This many numbers stay in cache through all the pivots of an inversion.
+#: Blocks are inverted in groups of this many numbers (400 kB), which stay in the processor's cache.
 CACHED_VALUES = 50_000
 
 
 def invert(blocks: Array) -> Array:
-    """Invert positive semi-definite blocks; directions without information get zero."""
+    """A generalised inverse of each positive semi-definite block, by the sweep operator."""
     if blocks.ndim > 3 and len(blocks) > 1 and blocks.size > 2 * CACHED_VALUES:
         count = min(len(blocks), blocks.size // CACHED_VALUES)
         return np.concatenate([invert(part) for part in np.array_split(blocks, count)])
@@ -49,6 +50,7 @@ def apply(blocks: Array, vectors: Array) -> Array:
 def reciprocal(values: Array, floor: Array | float = 0.0) -> Array:
     """``1 / values`` above the floor, and zero elsewhere."""
     result = np.zeros(values.shape, np.result_type(values, np.float32))
+    # The margin above the smallest float keeps products with the reciprocal from overflowing.
     usable = values > np.maximum(floor, 1e4 * np.finfo(result.dtype).tiny)
     return np.divide(1, values, out=result, where=usable)
 
@@ -64,7 +66,7 @@ def stack(*parts: Array) -> Array:
 
 
 def with_ones(thin: Array, present: bool = True) -> Array:
-    """Append the constant to ``(..., d, n)``; if it is not ``present``, zeros keep its place."""
+    """Append a row of ones to ``(..., d, n)``, or a row of zeros if ``present`` is false."""
     return stack(thin, np.full((1, thin.shape[-1]), present, thin.dtype))
 
 
@@ -76,7 +78,7 @@ def squares(thin: Array) -> Array:
 
 
 def unpack(packed: Array) -> Array:
-    """Symmetric blocks from sums of `squares`."""
+    """Rebuild symmetric blocks from their upper triangles, in the order of `squares`."""
     width = int(np.sqrt(2 * packed.shape[-2]))
     position = np.zeros((width, width), dtype=np.intp)
     position[np.triu_indices(width)] = np.arange(packed.shape[-2])
@@ -96,7 +98,10 @@ def matrix_function(matrices: Array, function: Callable[[Array], Array]) -> Arra
 
 
 def noise_inflation(inverse: Array, noise: Array) -> Array:
-    """``(I - inverse noise)^-1``: takes an inverse information to that without the noise in it."""
+    """``(I - inverse noise)^-1``, the factor that turns ``A^-1`` into ``(A - noise)^-1``.
+
+    This is the correction of an information matrix ``A`` for measurement error in the regressors.
+    """
     root = matrix_function(inverse, lambda values: np.sqrt(values.clip(0)))
     growth = matrix_function(
         root @ noise @ root, lambda shares: 1 / (1 - shares).clip(MIN_CURVATURE) - 1
@@ -106,18 +111,21 @@ def noise_inflation(inverse: Array, noise: Array) -> Array:
 
 def matrix_power(matrix: Array, power: float) -> Array:
     """A power of one symmetric positive definite matrix."""
+    # The floor keeps negative powers finite if the matrix is singular or zero.
     floor = max(SINGULAR**2 * np.trace(matrix), 1e-290)
     return matrix_function(matrix, lambda values: np.maximum(values, floor) ** power)
 
 
 class Invariances(NamedTuple):
-    """The changes of one side's ``k`` position rows that other parameters can undo.
+    """The directions in which one side's ``(k, n)`` positions are not identified.
+
+    Other parameters can offset a move in these directions, so the likelihood does not change.
 
     Attributes
     ----------
     basis : (b, n)
     redundant : (k, b) bool
-        Which rows of the basis may be added to each row of the positions.
+        True where adding that row of the basis to that row of the positions is such a move.
     """
 
     basis: Array
@@ -133,16 +141,16 @@ class Invariances(NamedTuple):
 
 
 class PositionBlocks:
-    """Solves with each node's information about its own position.
+    """The inverse of each node's information about its own position.
 
-    Moving all positions by some linear maps changes nothing that other parameters cannot undo,
-    so those directions are projected out.
+    The positions are identified only up to an affine map of all of them, so those directions are
+    projected out of a solution.
 
     Parameters
     ----------
     information : (k, k, n)
     invariance
-        Those maps.
+        The directions that are not identified.
     """
 
     def __init__(self, information: Array, invariance: Invariances) -> None:

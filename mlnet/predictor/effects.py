@@ -79,7 +79,7 @@ class DegreeEffects(Predictor):
 
 
 class Levels(DegreeEffects):
-    """One shift of each layer's effects is all that is fitted."""
+    """One intercept for each layer is the only parameter; the rest of ``fixed`` is an offset."""
 
     def __init__(self, fixed: Factors) -> None:
         Predictor.__init__(self, [(len(fixed.row), 1)])
@@ -108,7 +108,7 @@ class _Diagonal(NamedTuple):
 
 
 class EffectBlocks:
-    """Each effect's inverse information."""
+    """The diagonal preconditioner of the degree effects."""
 
     def __init__(self, predictor: DegreeEffects, information: Information) -> None:
         self._predictor = predictor
@@ -121,7 +121,10 @@ class EffectBlocks:
 
 
 def effect_steps(totals: Sides, scores: Sides) -> Sides:
-    """Each effect's score over its weight. Both sides hold the layer's level, and share it."""
+    """Each effect's score divided by its information.
+
+    The sender and the receiver effects both span a layer's intercept, so each takes half its step.
+    """
     return Sides(
         *(
             score * reciprocal(total)

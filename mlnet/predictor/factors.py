@@ -1,4 +1,4 @@
-"""The form that every linear predictor takes on its way to the cells."""
+"""The low-rank form in which every model's linear predictor is evaluated on the cells."""
 
 from typing import NamedTuple
 
@@ -31,13 +31,13 @@ class Factors(NamedTuple):
 
     @classmethod
     def from_margins(cls, sums: Sides, coef: Array) -> "Factors":
-        """The score that a matrix of cell scores gives, from its margins against `regressors`."""
+        """The score for the factors, from the `margins` of the cells' scores with `regressors`."""
         rows, columns = sums
         return cls(rows[:, :-1], columns[:, :-1], rows[:, -1], columns[:, -1], coef)
 
     @property
     def regressors(self) -> Sides:
-        """What multiplies a receiver's own parameters, and what multiplies a sender's."""
+        """The regressors for the receivers' parameters (``rows``) and for the senders'."""
         return Sides(with_ones(self.left), with_ones(self.right))
 
     @property
@@ -72,7 +72,7 @@ def gram(first: Array, second: Array | None = None) -> Array:
 
 
 def long_gram(values: Array) -> Array:
-    """`gram` of a few long rows, which BLAS does faster one row at a time."""
+    """`gram`, taken row by row if the rows are few and long, as BLAS is then faster that way."""
     if values.shape[-2] > 12 or values.shape[-1] < 500:
         return gram(values)
     return (values[..., None, :, :] @ values[..., None])[..., 0]

@@ -18,14 +18,14 @@ from mlnet.predictor.tucker import Pattern, Tucker, structure_jvp, structure_vjp
 
 
 class Mode3(Tucker):
-    """The parameters are a `Structure` of those rows and bordered matrices, with empty effects.
+    """A `Structure` of those rows and bordered matrices, which has no separate degree effects.
 
-    Effects may follow the positions as well as the loadings, which makes centring the positions
-    a change of coordinates and no restriction. A ``degree_rank`` of ``(0, 0)`` leaves the corner
-    alone, with positions that are not centred.
+    The degree effects may be linear in the positions as well as in the loadings, so centring the
+    positions loses no generality. With a ``degree_rank`` of ``(0, 0)`` the matrix is ``L_t``
+    without a border, and the positions are not centred.
     """
 
-    free_effects, holds_sizes = False, True
+    free_effects, includes_degree_effects = False, True
 
     def __init__(
         self,
@@ -85,7 +85,7 @@ class Mode3(Tucker):
         return plain
 
     def effect_patterns(self, params: Array) -> list[Array]:
-        """Each side's rows, ``(width, n)``, along which the effects of a layer are free."""
+        """For each side, the ``(width, n)`` rows that span its degree effects in every layer."""
         return [rows[: self.centred * len(rows)] for rows in self.structure(params).positions]
 
     def pattern(self, at: Structure) -> Pattern:
@@ -97,7 +97,7 @@ class Mode3(Tucker):
         return Pattern(np.flatnonzero(self._used), (invariances[0], invariances[1]))
 
     def _level_as_effect(self, params: Array) -> Structure:
-        """With each layer's level moved to the sender effects, where no penalty reaches it."""
+        """The structure with each layer's intercept moved to the unpenalised sender effects."""
         at = self.structure(params)
         row, column = (np.zeros((len(at.connection), len(active))) for active in self.nodes)
         matrices = at.connection.copy()
@@ -142,14 +142,14 @@ class Mode3(Tucker):
         )
 
     def _standardize(self, rows: Array, k: int, active: Array) -> tuple[Array, Array]:
-        """Standard rows, and the matrix that takes them back to the given ones."""
+        """The standardised rows, and the matrix that maps them back to the given ones."""
         standard = standardize(rows[:k], active, self.centred)[0]
         if self.centred:
             rest = rows[k:-1] - rows[k:-1] @ standard.T @ standard / active.sum()
             standard = stack(standard, standardize(rest, active)[0], rows[-1:])
         return standard, rows @ standard.T / active.sum()
 
-    def flattened(self, params: Array, levels: Array) -> Array:
+    def constant_at(self, params: Array, levels: Array) -> Array:
         at = self.structure(params)
         means = (
             rows @ active / active.sum()
@@ -159,12 +159,12 @@ class Mode3(Tucker):
 
 
 class Mode3Blocks(PositionedBlocks):
-    """The sum of the inverses for the senders, the receivers and each layer's scores.
+    """A block-diagonal preconditioner for the senders, the receivers and each layer's scores.
 
     Attributes
     ----------
     layer_variance : (T, m, m)
-        The inverse information about the entries of the predictor's pattern.
+        The inverse information about the free entries of each layer's bordered matrix.
     """
 
     def __init__(self, predictor: Mode3, params: Array, information: Information) -> None:

@@ -1,4 +1,4 @@
-"""What the information says about each node's position, the other nodes held fixed."""
+"""The information about each node's position, with the other nodes held fixed."""
 
 from abc import ABC, abstractmethod
 
@@ -16,7 +16,7 @@ class NodeBlocks:
     ----------
     information : (T, width + 1, width + 1, n)
     chain : (T or 1, k, width)
-        Takes a position to the node's factor in each layer.
+        The Jacobian of the node's factor in each layer with respect to its position.
     free_effects
         False if the nodes have no such effects.
     """
@@ -70,7 +70,7 @@ class PositionedBlocks(ABC):
 
     @abstractmethod
     def factor_variances(self) -> Sides:
-        """The covariance, at unit dispersion, that matches each block of `Information`."""
+        """The approximate covariance, at unit dispersion, of each node's factor and effect."""
 
     def position_variances(self) -> Sides:
         """The part of `factor_variances` that comes from the positions."""

@@ -1,4 +1,4 @@
-"""The axes on which estimates are reported, and how they move with the estimates."""
+"""The normalisation that identifies the reported estimates, and its derivative."""
 
 from itertools import combinations
 from typing import NamedTuple
@@ -36,13 +36,13 @@ def with_signs_of(structure: Structure, reference: Structure) -> Structure:
 
 
 def nearest_rotation(positions: Array, target: Array) -> Array:
-    """The orthogonal matrix that takes ``(k, n)`` positions closest to the target."""
+    """The orthogonal Procrustes rotation of ``(k, n)`` positions towards the target."""
     left, _, right = np.linalg.svd(target @ positions.T)
     return left @ right
 
 
 def aligned(structure: Structure, reference: Structure) -> Structure:
-    """Rotate a standardised structure as close to the reference as it goes."""
+    """Rotate a standardised structure to be as close as possible to the reference."""
     return structure.rotated(*map(nearest_rotation, structure.positions, reference.positions))
 
 
@@ -54,11 +54,11 @@ class Rotation(NamedTuple):
     Attributes
     ----------
     angles : (T, r, k1 k2)
-        Takes the errors in the matrices to the angles.
+        The Jacobian of the angles with respect to the connection matrices.
     connection : (T, k1 k2, r)
-        Takes the angles to their effect on the matrices.
+        The Jacobian of the rotated matrices with respect to the angles.
     sender, receiver : (n, k, r)
-        Takes them to their effect on the positions.
+        The Jacobian of the rotated positions with respect to the angles.
     """
 
     angles: Array
@@ -67,7 +67,11 @@ class Rotation(NamedTuple):
     receiver: Array
 
     def with_centring(self, layers: Array) -> "Rotation":
-        """With the mean error of the marked layers as further angles, which each of them loses."""
+        """Also subtract the mean error of the marked layers from each of them.
+
+        The entries of that mean are appended to the angles, since they too are linear in the
+        errors.
+        """
         size = self.angles.shape[2]
         each = layers[:, None, None] * np.eye(size)
         sender, receiver = (np.pad(side, ((0, 0), (0, 0), (0, size))) for side in self[2:])
@@ -88,6 +92,7 @@ def rotation_derivative(structure: Structure, rotated: bool = True) -> Rotation:
             for values in (structure.connection, angles[plane], turns[plane])
         )
         first, second = matrices[:, a], matrices[:, b]
+        # Tied eigenvalues leave the angle unidentified; the floors only prevent division by zero.
         gap = max(np.sum(first**2 - second**2), 1e-12 * np.sum(first**2), 1e-100)
         angle[:, a], angle[:, b] = second / gap, first / gap
         turn[:, a], turn[:, b] = second, -first
@@ -100,7 +105,7 @@ def rotation_derivative(structure: Structure, rotated: bool = True) -> Rotation:
 
 
 def linear_moves(connection: Array) -> Array:
-    """``(T, k1 k2, k1^2 + k2^2)``: the change in the matrices that stands for one in the positions.
+    """``(T, k1 k2, k1^2 + k2^2)``: changes in the matrices equivalent to moving the positions.
 
     Adding ``A`` times a side's positions to themselves changes the predictor as ``A' L`` does, or
     ``L A`` on the receivers' side. The last axis runs over the entries of the two ``A``.

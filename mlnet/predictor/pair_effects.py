@@ -25,6 +25,6 @@ class PairEffects(AbsorbedEffects):
         return matrix.ravel()
 
     def count_parameters(self, used: Array, n_shared: int, symmetric: bool) -> int:
-        # The effects could stand in for the parameters of any one layer.
+        # The effects are collinear with one layer's worth of the other parameters.
         used = used.reshape(self.shape)
         return int(np.count_nonzero(np.triu(used) if symmetric else used)) - n_shared

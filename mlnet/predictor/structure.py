@@ -1,4 +1,4 @@
-"""The parameters of the model, and the freedom in writing them down."""
+"""The parameters of the model, and the reparametrisations that leave the predictor unchanged."""
 
 from typing import NamedTuple
 
@@ -46,7 +46,7 @@ class Structure(NamedTuple):
 
     @property
     def interaction_only(self) -> "Structure":
-        """The same with effects of zero."""
+        """The structure with its degree effects set to zero."""
         return self._replace(
             sender_effects=0 * self.sender_effects, receiver_effects=0 * self.receiver_effects
         )
@@ -105,7 +105,7 @@ class Structure(NamedTuple):
         )
 
     def without_effects(self, senders: Array, receivers: Array) -> "Structure":
-        """The nearest structure of this rank whose interaction stands in for the effects too."""
+        """Approximate the latent term plus the degree effects by a latent term of this rank."""
         left, right = (
             side * active
             for side, active in zip(self.factors.low_rank, (senders, receivers), strict=True)
@@ -136,14 +136,15 @@ def standardize(
 
 
 def effect_loadings(effects: Array, positions: Array, active: Array, count: int) -> Array:
-    """``(count, n)``: the leading patterns in ``(T, n)`` effects, beyond a level and the positions.
+    """The ``count`` leading principal components of ``(T, n)`` effects, as ``(count, n)``.
 
-    The positions are standardised, and so is the result.
+    A constant and the positions, which must be standardised, are partialled out first. The result
+    is standardised too.
     """
     basis = with_ones(positions) * active
     rest = effects * active - effects @ basis.T @ basis / active.sum()
     leading = np.linalg.svd(rest, full_matrices=False)[2][:count]
-    # Where the effects vary in fewer ways, the spare singular vectors point anywhere.
+    # If the effects have lower rank the last singular vectors are arbitrary, so orthogonalise.
     orthogonal = np.linalg.qr(stack(basis, leading * active).T)[0].T[len(basis) :]
     return orthogonal * active * np.sqrt(active.sum())
 

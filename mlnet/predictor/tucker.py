@@ -20,9 +20,10 @@ class Pattern(NamedTuple):
     Attributes
     ----------
     entries
-        Each layer's own, as positions in its flattened matrix.
+        The flat indices of the entries of the connection matrix that are free in each layer.
     invariances
-        One for each side. As many leading rows of its positions as it describes are free.
+        The unidentified directions of each side's positions. They cover the rows that are
+        estimated, which come first.
     """
 
     entries: Array
@@ -30,6 +31,7 @@ class Pattern(NamedTuple):
 
     @property
     def movable(self) -> tuple[int, int]:
+        """The number of estimated rows in the senders' and in the receivers' positions."""
         return len(self.invariances[0].redundant), len(self.invariances[1].redundant)
 
 
@@ -45,9 +47,9 @@ class Tucker(Predictor):
     symmetric
         Keep the two sides equal, for an undirected network.
     common
-        Keep the matrices equal. The positions can then stand in for any change in them.
+        Use one matrix for all layers. It is held fixed, as the positions can absorb any change.
     absorbed, layers : AbsorbedEffects and (T,) bool, optional
-        Effects that take up the mean matrix of the marked layers, which then sum to zero.
+        Effects that absorb the mean matrix of the marked layers, whose matrices then sum to zero.
     """
 
     #: Whether each node has its own effect in each layer, and whether positions are centred.
@@ -94,7 +96,7 @@ class Tucker(Predictor):
         return Pattern(np.arange(0 if self.common else at.connection[0].size), (sender, receiver))
 
     def tie(self, structure: Structure) -> Structure:
-        """Project a structure, a step or a score on the restrictions between its parts."""
+        """Project a structure, a step or a score on the symmetry and sum-to-zero constraints."""
         if (layers := self.centred_layers) is not None:
             matrices = structure.connection - structure.connection[layers].mean(axis=0)
             structure = structure._replace(connection=matrices * layers[:, None, None])
@@ -111,8 +113,8 @@ class Tucker(Predictor):
 
     def curvature(self, direction: Array, score: Factors) -> Array:
         result = np.zeros_like(direction)
-        parts, pulled = self.structure(result), self.structure(self.vjp(direction, score))
-        parts.sender[:], parts.connection[:] = pulled.sender, pulled.connection
+        parts, derivative = self.structure(result), self.structure(self.vjp(direction, score))
+        parts.sender[:], parts.connection[:] = derivative.sender, derivative.connection
         return result
 
     def block_inverse(self, params: Array, information: Information) -> PositionedBlocks:
@@ -137,7 +139,7 @@ class Tucker(Predictor):
         return result
 
     def by_layer(self, values: Array) -> Array:
-        """A flat vector with ``(T, 1, 1)`` values for each layer's own parameters, and else one."""
+        """A parameter vector with the ``(T, 1, 1)`` values in each layer's part, else ones."""
         result = np.ones(self.size)
         parts = self.structure(result)
         parts.connection[:] = values
@@ -145,10 +147,10 @@ class Tucker(Predictor):
         return result
 
     def interacting(self, params: Array) -> Array:
-        """The matrices that stand between the two sides' positions in `factors`."""
+        """The matrices ``C_t`` in the product ``sender' C_t receiver`` of `factors`."""
         return self.structure(params).connection
 
-    def flattened(self, params: Array, levels: Array) -> Array:
+    def constant_at(self, params: Array, levels: Array) -> Array:
         at, result = self.structure(params), np.zeros_like(params)
         parts = self.structure(result)
         parts.sender[:], parts.receiver[:] = at.positions
@@ -173,7 +175,10 @@ def structure_vjp(at: Structure, score: Factors) -> Structure:
 
 
 class TuckerBlocks(PositionedBlocks):
-    """The sum of the inverses for the senders, the receivers, each layer and the covariates."""
+    """A preconditioner that adds the inverse information of several blocks of parameters.
+
+    The blocks are each sender, each receiver, each layer and the coefficients.
+    """
 
     def __init__(self, predictor: Tucker, at: Structure, information: Information) -> None:
         self._predictor, self._at = predictor, at
@@ -181,7 +186,7 @@ class TuckerBlocks(PositionedBlocks):
         self._basis = sender.basis
         self.senders = NodeBlocks(information.rows, at.connection, sender)
         self.receivers = NodeBlocks(information.columns, np.eye(len(at.receiver))[None], receiver)
-        # Both sides' effects hold a layer's level, which must count once.
+        # The sender and the receiver effects both span a layer's intercept; count it once.
         self._level_variance = reciprocal(self.senders.weight.sum(axis=1, keepdims=True))
         self._layer_variance = _connection_variance(self._basis, information.rows)
         self._layer_variance *= not predictor.common

@@ -14,7 +14,8 @@ from mlnet.predictor.structure import standardize
 
 Item = TypeVar("Item")
 
-#: A penalty of 0.02 holds each node's loadings as firmly as noise of unit dispersion pulls them.
+#: The weight that shrinks the loadings towards their start, per unit of ridge penalty. At the
+#: smallest default penalty, 0.02, it equals the dispersion times the number of layers.
 ANCHOR_WEIGHT_PER_PENALTY = 50.0
 
 
@@ -45,8 +46,9 @@ def standardized(fit: Unfolded, active: Array, centred: bool = True) -> Unfolded
 class Unfolding(Predictor):
     """The parameters are those of `Unfolded`.
 
-    A weak factor can gain likelihood by collapsing onto a few nodes, which is what the paper's row
-    bound is for. Here a collapse calls for a penalty, and that ties the loadings to ``start``.
+    A weak factor can raise the likelihood by concentrating on a few nodes. The paper prevents that
+    by bounding the row norms. Here such a fit is repeated with a penalty that shrinks the loadings
+    towards those of ``start``, the anchor.
 
     Parameters
     ----------
@@ -57,7 +59,7 @@ class Unfolding(Predictor):
     transposed
         The loadings belong to the receivers.
     dispersion
-        The unit of the log-likelihood.
+        The scale by which the log-likelihood is divided.
     centred
         ``U`` has the constant column.
     """
@@ -72,7 +74,7 @@ class Unfolding(Predictor):
     ) -> None:
         super().__init__([part.shape for part in start])
         self.active, self.transposed = active, transposed
-        self.centred, self.holds_sizes = centred, not centred
+        self.centred, self.includes_degree_effects = centred, not centred
         self._anchor = standardize(start.loadings, active, centred)[0]
         self._noise, self._anchor_weight = dispersion * len(start.scores), 0.0
 
@@ -117,12 +119,13 @@ class Unfolding(Predictor):
         typical = np.sqrt(np.mean((scores[:, :-1] / unit) ** 2, axis=(0, 2)))
         return self.join([typical[:, None] * np.ones_like(loadings), np.ones_like(scores) / unit])
 
-    def flattened(self, params: Array, levels: Array) -> Array:
+    def constant_at(self, params: Array, levels: Array) -> Array:
         loadings, scores = self.unfolded(params)
         constant = [*(loadings @ self.active / self.active.sum()), self.centred]
         return self.join([loadings, np.outer(levels, constant)[..., None] * np.ones_like(scores)])
 
     def has_collapsed(self, params: Array) -> bool:
+        # A node is flagged once its squared norm is twice its starting value plus the average one.
         now, before = (np.sum(u**2, axis=0) for u in (self.unfolded(params).loadings, self._anchor))
         return bool(np.any(now > 2 * (before + len(self._anchor))))
 
@@ -138,7 +141,7 @@ class Unfolding(Predictor):
     def own_penalty(self, params: Array) -> tuple[float, Array | float]:
         if not self._anchor_weight:
             return 0.0, 0.0
-        # Only the span of the loadings matters: the loss is the part of the anchor outside it.
+        # Only the span of the loadings is identified, so penalise the anchor's distance from it.
         loadings, count = self.unfolded(params).loadings, self.active.sum()
         overlap = self._anchor @ loadings.T / count
         outside = self._anchor - overlap @ loadings
