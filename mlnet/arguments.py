@@ -1,16 +1,26 @@
 """Checks of plain arguments, with errors that name them."""
 
+import difflib
 import inspect
 from collections.abc import Callable, Collection, Iterable
 from functools import wraps
+from itertools import islice
 from numbers import Integral, Real
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from mlnet.data.labels import near_matches
-
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def near_matches(word: object, known: Iterable[object]) -> str:
+    """The end of an error message that lists what may have been meant."""
+    names = [str(name) for name in islice(known, 20_000)]
+    matches = [name for name in names if name.lower() == str(word).lower()]
+    matches = matches or difflib.get_close_matches(str(word), names, n=4, cutoff=0.5)
+    if matches:
+        return f"did you mean {', '.join(matches)}?"
+    return f"the choices are {', '.join(names[:6])}{', ...' * (len(names) > 6)}"
 
 
 def one_of(value: Any, choices: Collection[Any], argument: str) -> Any:

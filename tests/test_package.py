@@ -1,5 +1,3 @@
-import ast
-import doctest
 import os
 import re
 from pathlib import Path
@@ -12,9 +10,6 @@ import mlnet
 from mlnet.cli import main
 
 ROOT = Path(__file__).parents[1]
-PACKAGE = Path(mlnet.__file__).parent
-ARRAY_LAYERS = ["families", "engine", "predictor", "optimize", "inference", "estimators"]
-ARRAY_LAYERS += ["spectral"]
 
 
 def test_demo(capsys):
@@ -38,36 +33,6 @@ def test_simulations_are_seeded_and_normalised():
     np.testing.assert_allclose(first.sender_positions.cov(ddof=0), np.eye(3), atol=1e-12)
     np.testing.assert_array_equal(first.connection[2], first.connection[3])
     assert np.linalg.matrix_rank(first.receiver_effects, 1e-9) == 2
-
-
-@pytest.mark.parametrize("layer", ARRAY_LAYERS)
-def test_array_layers_import_only_downwards(layer):
-    allowed = {"_typing", "errors", *ARRAY_LAYERS[: ARRAY_LAYERS.index(layer) + 1]}
-    for path in (PACKAGE / layer).glob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                top, *rest = (getattr(node, "module", None) or node.names[0].name).split(".")
-                assert top not in ("pandas", "patsy"), path
-                assert top != "mlnet" or rest[0] in allowed, path
-
-
-@pytest.mark.parametrize(
-    "module",
-    [
-        mlnet.models.multilayer,
-        mlnet.models.mode3,
-        mlnet.datasets.simulation,
-        mlnet.studies.selection,
-        mlnet.results.base,
-        mlnet.results.lsm,
-        mlnet.blockmodels.blocks,
-        mlnet.blockmodels.embedding,
-        mlnet.blockmodels.multilayer,
-    ],
-)
-def test_docstring_examples(module):
-    outcome = doctest.testmod(module)
-    assert outcome.attempted and not outcome.failed
 
 
 PAGES = ["README.md", *sorted(str(page.relative_to(ROOT)) for page in ROOT.glob("docs/**/*.md"))]

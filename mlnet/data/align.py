@@ -8,8 +8,9 @@ import pandas as pd
 from scipy import sparse
 
 from mlnet._typing import Array
+from mlnet.arguments import near_matches
 from mlnet.data.axes import is_xarray, oriented, response_axes
-from mlnet.data.labels import checked_labels, in_natural_order, near_matches, side_labels
+from mlnet.data.labels import checked_labels, in_natural_order, side_labels
 from mlnet.data.limits import check_dense_size
 
 _BIPARTITE = "; if senders and receivers are different nodes pass bipartite=True"

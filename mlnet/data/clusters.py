@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from mlnet._typing import Array
+from mlnet.arguments import near_matches
 from mlnet.data.frame import Origin, in_row_order
-from mlnet.data.labels import near_matches
 from mlnet.data.network import Network
 from mlnet.data.response import regressor_cells
 

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 from pandas.api import types
 
-from mlnet.data.labels import near_matches
+from mlnet.arguments import near_matches
 
 
 def is_table(data: Any) -> bool:

@@ -17,7 +17,7 @@ def read_cow(path: str | PathLike[str], **read_csv_kwds: Any) -> pd.DataFrame:
 
     Parameters
     ----------
-    path
+    path : str or path
         The file has one row for each unordered pair of states and year. ``flow1`` is what
         ``ccode1`` imports from ``ccode2``, and ``flow2`` the reverse.
     **read_csv_kwds

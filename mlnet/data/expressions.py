@@ -13,7 +13,7 @@ import patsy
 from pandas.api import types
 
 from mlnet._typing import Array
-from mlnet.data.labels import near_matches
+from mlnet.arguments import near_matches
 
 #: Whole numbers are exact in double precision up to here.
 MAX_EXACT_INTEGER = 2**53

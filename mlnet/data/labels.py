@@ -1,8 +1,5 @@
-"""Node and layer labels: their order, their text, and near matches for a mistyped one."""
+"""Node and layer labels: their order, their text and their positions."""
 
-import difflib
-from collections.abc import Iterable
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -10,6 +7,7 @@ import pandas as pd
 from pandas.api import types
 
 from mlnet._typing import Array
+from mlnet.arguments import near_matches
 
 
 def checked_labels(labels: Any, count: int | None, argument: str, data: str = "endog") -> pd.Index:
@@ -50,16 +48,6 @@ def in_natural_order(labels: pd.Index) -> pd.Index:
     labels = labels[labels.astype(str).argsort()]
     numbers = pd.to_numeric(labels.astype(str), errors="coerce")
     return labels if numbers.hasnans else labels[numbers.argsort(kind="stable")]
-
-
-def near_matches(word: object, known: Iterable[object]) -> str:
-    """The end of an error message that lists what may have been meant."""
-    names = [str(name) for name in islice(known, 20_000)]
-    matches = [name for name in names if name.lower() == str(word).lower()]
-    matches = matches or difflib.get_close_matches(str(word), names, n=4, cutoff=0.5)
-    if matches:
-        return f"did you mean {', '.join(matches)}?"
-    return f"the choices are {', '.join(names[:6])}{', ...' * (len(names) > 6)}"
 
 
 def label_number(labels: pd.Index, label: Any, kind: str) -> int:

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from mlnet._typing import Array
+from mlnet.arguments import near_matches
 from mlnet.data.align import align
 from mlnet.data.axes import UNNAMED, AxisNames, response_axes
-from mlnet.data.labels import near_matches
 from mlnet.data.response import regressor_cells, response_cells
 from mlnet.data.symmetry import rounding_tolerance
 from mlnet.data.times import layer_sequence

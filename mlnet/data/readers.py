@@ -17,11 +17,10 @@ from typing import Any
 
 import pandas as pd
 
-from mlnet.arguments import one_of
+from mlnet.arguments import near_matches, one_of
 from mlnet.data.cells import ERRORS, as_codes, code_columns, is_number, typed, with_one_spelling
 from mlnet.data.columns import in_any_case
 from mlnet.data.header import COMMENT, FIRST_LINES, below_header
-from mlnet.data.labels import near_matches
 from mlnet.data.limits import MAX_FILE_BYTES
 from mlnet.data.stata import read_stata, with_value_labels
 
@@ -46,7 +45,7 @@ def read_edges(
 
     Parameters
     ----------
-    path
+    path : str or path
         Delimited text, plain or as ``.gz``, ``.bz2``, ``.xz`` or ``.zip``; ``.parquet``; Stata's
         ``.dta``; or a workbook such as ``.xlsx``. Text of four columns with spaces between them
         and no header is read as ``layer sender receiver weight`` if its middle columns hold the
@@ -66,6 +65,15 @@ def read_edges(
     -------
     DataFrame
         A column is numeric if all its cells are numbers or missing, and text otherwise.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "flows.csv")
+    ...     _ = path.write_text("exporter,importer,flow\\n004,NA,1.5\\nNA,004,2.5\\n")
+    ...     read_edges(path)["exporter"].tolist()
+    ['004', 'NA']
     """
     path, decimal = Path(path), one_of(decimal, (None, ".", ","), "decimal")
     suffix = path.suffix.lower()

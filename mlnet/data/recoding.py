@@ -8,10 +8,10 @@ import patsy
 from pandas.api import types
 
 from mlnet._typing import Array
+from mlnet.arguments import near_matches
 from mlnet.data.expressions import Expression, plain
 from mlnet.data.formula import coded, product
 from mlnet.data.frame import FormulaData
-from mlnet.data.labels import near_matches
 from mlnet.data.network import Network
 
 

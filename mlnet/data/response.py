@@ -9,9 +9,10 @@ import pandas as pd
 from scipy import sparse
 
 from mlnet._typing import Array
+from mlnet.arguments import near_matches
 from mlnet.data.align import Aligned, as_layer, in_layer_order, is_one_layer, require_numbers
 from mlnet.data.axes import UNNAMED, AxisNames, is_xarray, oriented, roles
-from mlnet.data.labels import checked_labels, near_matches
+from mlnet.data.labels import checked_labels
 from mlnet.data.limits import check_cells, check_dense_size, check_scratch_space
 from mlnet.engine.cluster import ClusterLayers, client_for
 from mlnet.engine.storage import MAX_CELLS_READ, SparseLayers, unpacked

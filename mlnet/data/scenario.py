@@ -10,12 +10,12 @@ import patsy
 from pandas.api import types
 
 from mlnet._typing import Array
+from mlnet.arguments import near_matches
 from mlnet.data.columns import as_frame, is_table
 from mlnet.data.edges import RowCodes
 from mlnet.data.expressions import plain
 from mlnet.data.formula import Coding, covariate_design, parse
 from mlnet.data.frame import FormulaData, Origin, in_row_order
-from mlnet.data.labels import near_matches
 from mlnet.data.network import Network
 from mlnet.data.recoding import (
     all_close,

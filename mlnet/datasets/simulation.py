@@ -44,11 +44,13 @@ def simulate(
     Parameters
     ----------
     n : int or (int, int)
-        Two numbers give a bipartite network.
+        The number of nodes. Two numbers give a bipartite network.
+    T : int
+        The number of layers.
     rank, family, trials, degree_rank, pair_effects, directed, common_connection
         As in `MultilayerLSM`.
     scale : float, or one for each layer
-        That of the families which have one, such as the Gaussian variance.
+        The dispersion, for the families that have one; for Gaussian data, the variance.
     degree_correlation : float
         The correlation of the degree loadings with the positions, given a ``degree_rank``.
     connection : (T, k1, k2) array, optional
@@ -67,7 +69,13 @@ def simulate(
         The share of cells that are missing at random, or a mask that broadcasts to ``(T, n, n)``.
     noise : function, optional
         ``noise(mean, rng)`` draws the response from its ``(T, n, n)`` means, in the family's place.
-    rng : seed or Generator
+    rng : seed or Generator, optional
+        By default every call gives a new network.
+
+    Returns
+    -------
+    Simulation
+        The response ``endog``, the covariates ``exog``, and the true parameters.
 
     Examples
     --------

@@ -23,7 +23,20 @@ The rank is 2. The connection matrix is constant but for one change, in {BREAK_Y
 
 
 def load_pandas() -> Dataset:
-    """The panel as a long table, in ``data``; the true matrices are in ``connection``."""
+    """A simulated panel of trade between 60 countries over 20 years.
+
+    Returns
+    -------
+    Dataset
+        ``data`` is the long table, with ``exporter``, ``importer``, ``year``, ``trade``, ``dist``
+        and ``rta``. ``connection`` holds the true ``(20, 2, 2)`` matrices, which change in 1995.
+
+    Examples
+    --------
+    >>> import mlnet
+    >>> mlnet.datasets.trade.load_pandas().data.shape
+    (70800, 6)
+    """
     rng = np.random.default_rng(1986)
     n_countries, years = 60, np.arange(1986, 2006)
     before, after = [[0.40, 0.0], [0.0, 0.20]], [[0.32, 0.04], [0.04, 0.26]]

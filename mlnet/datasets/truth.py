@@ -125,9 +125,16 @@ class Simulation:
     endog : (T, n, n) array
         Integers for counts and binary data, unless cells are missing. The diagonal is zero.
     exog : dict of name to array
+        The covariates ``x1, x2, ...``, each of the shape of ``endog``.
+    family : statsmodels family, or a list with one for each layer
     trials : array or None
+        The numbers of binomial trials.
     connection : (T, k1, k2) array
-    sender_positions, receiver_positions, sender_effects, receiver_effects : DataFrame
+        The true connection matrices.
+    sender_positions, receiver_positions : DataFrame
+        The true positions, with a row for each node.
+    sender_effects, receiver_effects : DataFrame
+        The true degree effects, with a row for each layer and a column for each node.
     """
 
     def __init__(self, endog: Array, truth: Truth) -> None:
@@ -154,7 +161,14 @@ class Simulation:
         return layout.series(self.truth.structure.coef, self.connection)
 
     def to_frame(self) -> pd.DataFrame:
-        """A row for each cell off the diagonal: sender, receiver, layer, y and the covariates."""
+        """The network as a long table, for `MultilayerLSM.from_formula`.
+
+        Returns
+        -------
+        DataFrame
+            A row for each cell other than self-loops, with ``sender``, ``receiver``, ``layer``,
+            ``y``, the covariates and any ``trials``.
+        """
         shape = self.endog.shape
         cells = np.nonzero(
             np.broadcast_to((np.eye(shape[1], shape[2]) == 0) | self.truth.bipartite, shape)

@@ -17,7 +17,14 @@ MIN_ALPHA = 1e-6
 class NegativeBinomial(families.NegativeBinomial):
     """statsmodels' family, with the variance ``mean + alpha mean^2``.
 
-    ``alpha=None``, the default, estimates it; the estimate is ``results.family.alpha``.
+    Parameters
+    ----------
+    link : statsmodels link, optional
+        The logarithm by default.
+    alpha : float, optional
+        The overdispersion. By default it is estimated; the estimate is ``results.family.alpha``.
+    check_link : bool
+        Whether statsmodels checks that the link suits the family.
     """
 
     def __init__(

@@ -16,6 +16,10 @@ class Mode3LSM(MultilayerLSM):
 
     Parameters
     ----------
+    endog : (T, n, n) array
+        Layers first, then senders, then receivers, as in `MultilayerLSM`.
+    exog : None
+        Covariates are refused.
     degree_rank : int or (int, int), optional
         The number of degree loadings on each side, besides the constant and the positions; ``0``
         for no degree effects. Chosen from the data by default.
@@ -28,8 +32,19 @@ class Mode3LSM(MultilayerLSM):
 
     Notes
     -----
-    The unfolding is that of the paper's Remark 14. Its likelihood is maximised with the patterns
-    held to their Kronecker form.
+    The mode-3 unfolding has one row for each layer, and one column for each pair of nodes. Its row
+    for layer ``t`` is the vectorised linear predictor::
+
+        eta_t = Theta L_t Phi' + beta_t 1' + 1 alpha_t'
+
+    Each side's degree effects, ``beta_t`` or ``alpha_t``, are a linear combination of a constant,
+    that side's positions and ``degree_rank`` loadings. The likelihood is maximised under this
+    structure; see Remark 14 of the reference.
+
+    References
+    ----------
+    *Unfolding and Fusion: Debiased Inference for Generalized Multilayer Latent Space Models*.
+    arXiv:2602.19129.
 
     Examples
     --------

@@ -45,7 +45,7 @@ from mlnet.seeds import seed_from
 
 
 class MultilayerLSM:
-    """``y[t, i, j] ~ family(theta_i' L_t phi_j + beta_it + alpha_jt + x[t, i, j]' gamma)``.
+    """A generalised linear model for a multilayer network, with latent positions of the nodes.
 
     Parameters
     ----------
@@ -82,6 +82,24 @@ class MultilayerLSM:
     ordered : bool, optional
         Whether the layers are a sequence. By default numbers, dates in any usual spelling,
         periods and ordered categoricals are.
+
+    Notes
+    -----
+    With ``g`` the link of the family, the edge from sender ``i`` to receiver ``j`` in layer ``t``
+    has the mean given by::
+
+        g(E y[t, i, j]) = theta_i' L_t phi_j + beta_it + alpha_jt + x[t, i, j]' gamma
+
+    The positions ``theta_i`` and ``phi_j`` are shared by all layers, and each layer has its own
+    connection matrix ``L_t``. The degree effects ``beta_it`` and ``alpha_jt`` are the
+    exporter-year and importer-year fixed effects of a gravity model. For identification, the
+    positions have mean zero and identity covariance, and ``sum_t L_t L_t'`` and ``sum_t L_t' L_t``
+    are diagonal with decreasing entries.
+
+    References
+    ----------
+    *Unfolding and Fusion: Debiased Inference for Generalized Multilayer Latent Space Models*.
+    arXiv:2602.19129.
 
     Examples
     --------
@@ -180,7 +198,18 @@ class MultilayerLSM:
         options.check_ranks(form, len(self.layers), source.shape[1:], source.symmetric)
 
     def with_rank(self, rank: int | tuple[int, int]) -> Self:
-        """The model of the same data at another rank."""
+        """The model of the same data at another rank.
+
+        Parameters
+        ----------
+        rank : int or (int, int)
+            The dimension of the sender and of the receiver positions.
+
+        Returns
+        -------
+        MultilayerLSM
+            A new model of the same class, which shares the data with this one.
+        """
         model = copy(self)
         model.unknown = [field for field in self.unknown if field != "rank"]
         model._adopt(self.network, self.form._replace(rank=options.rank_pair(rank, "rank")))
@@ -239,6 +268,7 @@ class MultilayerLSM:
             A patsy formula, such as ``"trade ~ np.log(dist) + rta"`` or ``"y ~ 1"``. It is Python
             code, and sees the caller's names.
         data : DataFrame
+            A pandas, Polars or Arrow table.
         sender, receiver, layer : str
             The columns that hold the labels. Without ``layer`` the table is a cross-section.
         absent : {"zero", "missing"}, optional
@@ -251,6 +281,21 @@ class MultilayerLSM:
         **kwargs
             The keywords of the constructor. ``offset``, ``exposure`` and ``trials`` are column
             names or have one value per row; ``nodes`` and ``layers`` are the full sets of labels.
+
+        Returns
+        -------
+        MultilayerLSM
+            A model of the class on which this is called, ready for `fit`.
+
+        Examples
+        --------
+        >>> import mlnet
+        >>> table = mlnet.simulate(30, 4, rank=1, coef=[0.5], rng=0).to_frame()
+        >>> model = mlnet.MultilayerLSM.from_formula(
+        ...     "y ~ x1", table, sender="sender", receiver="receiver", layer="layer", rank=1
+        ... )
+        >>> print(f"{model.fit().params['x1']:.1f}")
+        0.5
         """
         check_keywords(kwargs, MultilayerLSM.__init__, cls.__init__, cls.from_formula)
         if kwargs.keys() & {"endog", "exog"}:
@@ -313,7 +358,7 @@ class MultilayerLSM:
             How many starting values to try. By default several, if there may be several maxima.
         penalty : float, optional
             ``c`` in the penalty ``c / (2 n) * sum_t |Theta L_t Phi'|^2``, in units of the
-            dispersion. By default there is none unless the estimates run away.
+            dispersion. By default there is none unless the estimates diverge.
         maxiter : int
             The most Newton steps in one maximisation.
         tol : float, optional
@@ -327,6 +372,40 @@ class MultilayerLSM:
             Threads; one for each core by default. The results do not depend on it.
         disp : bool
             Show a progress bar.
+
+        Returns
+        -------
+        LSMResults
+            The estimates, with their standard errors, tests and predictions.
+
+        Raises
+        ------
+        Refusal
+            If the data cannot support this model, estimator or covariance.
+
+        Warns
+        -----
+        ConvergenceWarning
+            If the maximisation did not converge.
+        ValueWarning
+            If some parameters could not be estimated and are NaN.
+
+        Notes
+        -----
+        The joint estimator maximises the (quasi-)likelihood over all parameters by Newton's method.
+        Fusion instead fits a low-rank matrix to each of the two node-mode unfoldings, and combines
+        them. As the number of parameters grows with the network, both have an incidental parameter
+        bias, which a second-order expansion estimates. The covariance is a sandwich that includes
+        the estimation error of the positions.
+
+        Examples
+        --------
+        >>> import mlnet
+        >>> poisson = mlnet.families.Poisson()
+        >>> data = mlnet.simulate(40, 4, rank=1, family=poisson, level=1.0, rng=0)
+        >>> results = mlnet.MultilayerLSM(data.endog, rank=1, family=poisson).fit()
+        >>> results.connection.shape
+        (4, 1, 1)
         """
         from tqdm import tqdm
 

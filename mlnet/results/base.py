@@ -12,8 +12,7 @@ from scipy import special
 from statsmodels.stats.contrast import ContrastResults
 
 from mlnet._typing import Array
-from mlnet.arguments import checked_alpha
-from mlnet.data.labels import near_matches
+from mlnet.arguments import checked_alpha, near_matches
 from mlnet.errors import Refusal
 from mlnet.inference.wald import Wald
 from mlnet.report.summary import Summary

@@ -10,7 +10,7 @@ import patsy
 from scipy.linalg import qr
 
 from mlnet._typing import Array
-from mlnet.data.labels import near_matches
+from mlnet.arguments import near_matches
 from mlnet.results.names import Layout
 
 # Known names are replaced by these, so that no character of a label is read as syntax.

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from mlnet._typing import Array
-from mlnet.arguments import checked_alpha
-from mlnet.data.labels import as_text, by_label, near_matches
+from mlnet.arguments import checked_alpha, near_matches
+from mlnet.data.labels import as_text, by_label
 from mlnet.errors import Refusal
 from mlnet.results.base import Results, critical_value
 from mlnet.results.layers.comparisons import Differences

@@ -66,6 +66,7 @@ def monte_carlo(
         A function that takes a generator and returns a new `simulate` record, or one fixed truth:
         a record, or a fitted model with its covariates and missing cells.
     draws : int
+        The number of simulated networks behind coverage and size.
     noise : function, optional
         ``noise(mean, rng)`` returns a response with the given ``(T, n, n)`` means. By default the
         response follows the family.
@@ -96,6 +97,14 @@ def monte_carlo(
         ``unanswered`` is the share of draws that were refused, did not converge, or
         had no p-value for a true dimension or for the layer test. A test that cannot be made is
         left out of ``size``, and counts against ``power``.
+
+    Examples
+    --------
+    >>> import mlnet
+    >>> truth = mlnet.simulate(30, 4, rank=1, rng=0)
+    >>> table = mlnet.monte_carlo(truth, draws=4, n_jobs=1, disp=False)
+    >>> list(table)
+    ['rate', 'mc_error', 'draws']
     """
     from joblib import Parallel, delayed
     from tqdm import tqdm

@@ -23,15 +23,19 @@ if TYPE_CHECKING:
 
 
 class RankSelection:
-    """The chosen ranks, and the evidence for them.
+    """The ranks that `select_rank` chose, and the evidence for them.
 
     Attributes
     ----------
     rank : (int, int)
+        The dimensions of the sender and of the receiver positions.
     degree_rank : (int, int) or None
-        ``None`` if free degree effects predict better than any few factors.
+        The number of factors in each side's degree effects, or ``None`` if free effects predict
+        better.
     layer_rank : int
         The rank of the connection matrices across the layers.
+    criterion : str
+        ``"held-out"`` or ``"bic"``.
     table : DataFrame
         One row for each candidate, in the order tried. ``held_out`` is its mean deviance on the
         held-out cells and ``bic`` its information criterion on the others; lower is better.
@@ -68,7 +72,17 @@ class RankSelection:
             return scree_table(scree(self._sample, self._likelihood))
 
     def plot_scree(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw each column of `scree` over its first value, with the chosen ranks filled in."""
+        """Plot each column of `scree` relative to its first value, marking the chosen ranks.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            Where to draw; a new figure by default.
+
+        Returns
+        -------
+        matplotlib Axes
+        """
         from mlnet.report import plots
 
         chosen = [*self.rank, self.layer_rank, *(self.degree_rank or (0, 0))]
@@ -109,8 +123,21 @@ def select_rank(
         Its ``folds`` and ``rank_gain`` set the share that is held out and the gain that is needed.
     rng : seed or Generator
         Picks the pairs. The default gives the choice of ``rank="auto"``.
+    n_jobs : int, optional
+        Threads; one for each core by default.
     **model_kwds
         For `MultilayerLSM`, if data are given.
+
+    Returns
+    -------
+    RankSelection
+        The chosen ranks, a table of all candidates, and the scree values.
+
+    Notes
+    -----
+    A pair is held out in all layers and in both directions, and the standard error of the change
+    in held-out deviance is clustered by pair. The information criterion is
+    ``deviance / dispersion + log(nobs) * parameters``, on the pairs that were not held out.
 
     Examples
     --------

@@ -16,14 +16,32 @@ def break_test_by_rank(
     fit_kwds: Mapping[str, Any] | None = None,
     **test_kwds: Any,
 ) -> pd.DataFrame:
-    """Fit the model at each rank and run `LSMResults.break_test` with ``test_kwds``.
+    """Test for a break at each of several ranks, to see whether the finding depends on the rank.
+
+    Parameters
+    ----------
+    model : MultilayerLSM or LSMResults
+        The model to refit, or a fit of it. Its layers must be ordered.
+    ranks : iterable of int or (int, int)
+        The ranks at which to fit it.
+    fit_kwds : dict, optional
+        Keywords for `MultilayerLSM.fit`.
+    **test_kwds
+        Keywords for `LSMResults.break_test`.
 
     Returns
     -------
     DataFrame
-        By rank: the number of ``entries`` that are clear of the noise, and the test's
+        By rank: the number of ``entries`` that can be told from noise, and the test's
         ``statistic``, ``pvalue``, ``date`` and ``effect_size``. If a test cannot be made, a
         further column gives the ``reason``.
+
+    Examples
+    --------
+    >>> import mlnet
+    >>> model = mlnet.MultilayerLSM(mlnet.simulate(40, 12, rank=2, rng=0).endog, rank=2)
+    >>> mlnet.break_test_by_rank(model, ranks=(1, 2))["entries"].tolist()
+    [1, 4]
     """
     model, rows = model.model if isinstance(model, LSMResults) else model, {}
     reasons = {}

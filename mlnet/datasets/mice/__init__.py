@@ -28,6 +28,11 @@ def load_pandas() -> Dataset:
     Dataset
         ``endog`` is the symmetric ``(32, 332, 332)`` array of weights. ``layers`` has each mouse's
         genotype and sex, and ``nodes`` each region's structure, hemisphere and block.
+
+    References
+    ----------
+    Wang, N., et al. (2020). Variability and heritability of mouse brain structure: Microscopic MRI
+    atlases and connectomes for diverse strains. *NeuroImage*. doi:10.1016/j.neuroimage.2020.117274
     """
     folder = files(__name__)
     with (folder / "layers.csv").open("rb") as layers, (folder / "nodes.csv").open("rb") as nodes:

@@ -22,8 +22,8 @@ from mlnet.inference.influence.coefficients import coefficient_directions
 from mlnet.inference.influence.jackknife import jackknife_scores
 from mlnet.inference.influence.jacobian import Jacobian
 from mlnet.inference.influence.joint import JointFit, joint_influence, node_regressors
+from mlnet.inference.influence.sparse_layers import saturation
 from mlnet.inference.leverage import Leverage, predictor_variance
-from mlnet.inference.sparse_layers import saturation
 from mlnet.predictor.mode3 import Mode3, Mode3Blocks
 from mlnet.predictor.node_blocks import PositionedBlocks
 from mlnet.predictor.structure import Structure

@@ -13,8 +13,8 @@ from mlnet.inference.influence.block_arrow import BlockArrowInverse
 from mlnet.inference.influence.coefficients import coefficient_influence
 from mlnet.inference.influence.jacobian import Jacobian, PartialledJacobian
 from mlnet.inference.influence.layers import layer_directions, layer_inverse
+from mlnet.inference.influence.sparse_layers import regressor_noise
 from mlnet.inference.leverage import Leverage
-from mlnet.inference.sparse_layers import regressor_noise
 from mlnet.optimize.point import Point
 from mlnet.policy import Policy
 from mlnet.predictor.blocks import noise_inflation, reciprocal, stack
@@ -30,7 +30,7 @@ class JointFit(NamedTuple):
     Attributes
     ----------
     saturation : (T, 1, 1)
-        See `mlnet.inference.sparse_layers`.
+        See `mlnet.inference.influence.sparse_layers`.
     corrected
         Whether the reported estimates have had their bias removed.
     derivative : (T, 1, 1)

@@ -9,8 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from mlnet._typing import Array
-from mlnet.arguments import checked_alpha
-from mlnet.data.labels import near_matches
+from mlnet.arguments import checked_alpha, near_matches
 from mlnet.errors import Refusal
 from mlnet.inference.breaks.series import Series, simulated_pvalue
 from mlnet.inference.breaks.steps import N_DRAWS, Segmentation, StepModel, date_interval
