@@ -12,7 +12,7 @@ from measure import header, row
 
 import mlnet
 
-NODES, LAYERS = 800, 40
+NODES, LAYERS = 500, 40
 
 
 def disable_hints():
