@@ -1,5 +1,8 @@
+import dataclasses
 import datetime
+import enum
 import json
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +14,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import mlnet
 from mlnet.families import Binomial, Gamma, Gaussian, NegativeBinomial, Poisson, Tweedie, links
+from mlnet.results import schema
+from mlnet.storage import archive
+from mlnet.storage.records import Codec
 
 FILES = Path(__file__).parent / "files"
 PATH = np.random.default_rng(0).normal([[0.5, 0], [0, 0.4]], 0.25, (10, 2, 2))
@@ -37,6 +43,7 @@ def everything(results):
         "interval": results.get_prediction().conf_int(),
         "residuals": results.resid_pearson,
         "draw": results.simulate(0),
+        "by cell": results.get_robustcov_results("HC0").bse,
     }
 
 
@@ -66,11 +73,12 @@ def round_trip(results, tmp_path, **options):
             {"family": NegativeBinomial()},
             {"cov_type": "cluster", "cov_kwds": {"groups": ("sender", "receiver")}},
         ),
+        ({"coef": [0.2]}, {}, {"policy": mlnet.Policy(influence="blockwise")}),
         ({"degree_rank": 1}, {"degree_rank": 1}, {}),
         ({"degree_rank": 1}, {"degree_rank": 1}, {"method": "published"}),
         ({"degree_rank": 1}, {}, {"cls": mlnet.Mode3LSM}),
     ],
-    ids=["joint", "pairs", "layered", "clustered", "fusion", "published", "mode3"],
+    ids=["joint", "pairs", "layered", "clustered", "blockwise", "fusion", "published", "mode3"],
 )
 def test_loaded_results_do_all_that_the_original_did(truth, model, options, tmp_path):
     results = fit(mlnet.simulate(36, 10, connection=PATH, rng=0, **truth), 2, model, **options)
@@ -82,6 +90,9 @@ def test_loaded_results_do_all_that_the_original_did(truth, model, options, tmp_
         everything(loaded).items(), everything(results).values(), strict=True
     ):
         assert_allclose(value, expected, rtol=1e-9, err_msg=name)
+    for cov_type, keywords in (("pair", {}), ("cluster", {"groups": "sender"})):
+        one, other = (r.get_robustcov_results(cov_type, **keywords) for r in (loaded, results))
+        assert_allclose([one.bse, one.df_inference], [other.bse, other.df_inference], rtol=1e-9)
     assert_allclose(
         loaded.model.fit(**{k: v for k, v in options.items() if k != "cls"}).params,
         results.params,
@@ -92,7 +103,7 @@ def test_loaded_results_do_all_that_the_original_did(truth, model, options, tmp_
 def test_without_the_data_tables_and_figures_remain(tmp_path):
     data = mlnet.simulate(36, 10, connection=PATH, coef=[0.2], rng=1)
     results = fit(data)
-    loaded = round_trip(results, tmp_path, include_data=False)
+    loaded = round_trip(round_trip(results, tmp_path, include_data=False), tmp_path)
     assert (tmp_path / "fit.mlnet").stat().st_size < 2 * data.endog.nbytes
     assert not any(each.shape[-2:] == (36, 36) for each in np.load(tmp_path / "fit.mlnet").values())
     assert str(loaded.summary()) == str(results.summary())
@@ -106,6 +117,8 @@ def test_without_the_data_tables_and_figures_remain(tmp_path):
         loaded.predict,
         loaded.cov_params,
         loaded.model.fit,
+        lambda: loaded.get_robustcov_results("HC0"),
+        lambda: loaded.compare_nodes(0, 1),
     ):
         with pytest.raises(mlnet.Refusal, match="include_data=False"):
             call()
@@ -117,6 +130,8 @@ def test_without_the_data_tables_and_figures_remain(tmp_path):
         pd.Index(["=a", "007", "é"]),
         pd.Index([0.5, 1.5, 710.1]),
         pd.date_range("2020-01-01", periods=3, tz="Asia/Tokyo"),
+        pd.date_range("2020-01-01", periods=3, tz="dateutil/Europe/Paris"),
+        pd.date_range("2020-01-01", periods=3, tz=datetime.timezone(datetime.timedelta(hours=-3))),
         pd.date_range("2020-01-01", periods=3),
         pd.period_range("2020Q1", periods=3, freq="Q"),
         pd.CategoricalIndex(list("bca"), list("cbad"), ordered=True),
@@ -143,6 +158,90 @@ def test_loading_evaluates_no_formula(tmp_path):
     loaded = round_trip(results, tmp_path)
     assert loaded.model.formula == "y ~ counted(x1)" and not calls
     assert_allclose(loaded.predict(table.assign(x1=0)), results.predict(table.assign(x1=0)))
+
+
+def test_a_formula_keeps_its_variables_terms_and_constants(tmp_path):
+    rng, table = (
+        np.random.default_rng(0),
+        mlnet.simulate(20, 4, rank=1, coef=[0.2], rng=3).to_frame(),
+    )
+    table = table.assign(kind=rng.choice(list("abc"), len(table)), days=rng.random(len(table)))
+    table["late"] = table.x1 * (table.layer > 0)
+    table.index = table.index[::-1].map("row {}".format)
+    order, power = ["c", "a", "b"], enum.IntEnum("Power", {"square": 2}).square  # noqa: F841
+    formula = "y ~ C(kind, levels=order) + center(x1) + I(x1 ** power) + late:C(layer)"
+    results = mlnet.MultilayerLSM.from_formula(formula, table, **KEYS, rank=1, offset="days").fit()
+    del order
+    loaded = round_trip(round_trip(results, tmp_path), tmp_path)
+    assert loaded.model.omitted == results.model.omitted != []
+    assert loaded.model.terms == results.model.terms
+    assert loaded.model.network.axes == results.model.network.axes
+    assert str(loaded.summary()) == str(results.summary())
+    for scenario in ({"x1": 1, "kind": "b", "days": 0}, table.head(9).assign(x1=2)):
+        assert_allclose(loaded.predict(scenario), results.predict(scenario))
+    by_row = (table.sender % 5 + 5 * (table.receiver % 5)).sort_index()
+    one, other = (r.get_robustcov_results("cluster", groups=by_row) for r in (loaded, results))
+    assert_allclose(one.bse, other.bse)
+    assert_allclose(loaded.model.fit().params, results.params)
+    assert str(round_trip(results, tmp_path, include_data=False).summary()) == str(
+        results.summary()
+    )
+
+
+@pytest.mark.parametrize("pair_effects", [False, True])
+def test_without_the_data_no_array_describes_cells(pair_effects, tmp_path):
+    data = mlnet.simulate(23, 5, rank=1, coef=[0.2], missing=0.1, pair_effects=pair_effects, rng=1)
+    table = data.to_frame().assign(cluster=lambda rows: (rows.sender + 23 * rows.receiver) % 60)
+    results = mlnet.MultilayerLSM.from_formula(
+        "y ~ x1", table, **KEYS, rank=1, offset=table.x1**2, pair_effects=pair_effects
+    ).fit(cov_type="cluster", cov_kwds={"groups": "cluster"})
+    loaded = round_trip(results, tmp_path, include_data=False)
+    assert str(loaded.summary()) == str(results.summary())
+    arrays = archive.read(tmp_path / "fit.mlnet").arrays.values()
+    large = [each for each in arrays if each.size >= 23 * 22 and each.any()]
+    assert not any(len(table) in each.shape for each in large)
+    # The pair effects, as estimated and as reported, and the number of cells behind each.
+    assert sum(each.size % 23**2 == 0 for each in large) == 3 * pair_effects
+
+
+def test_every_field_of_a_saved_record_has_a_key():
+    """A field that is added to a class without a line in the schema would be lost."""
+    for record in vars(schema).values():
+        if isinstance(record, Codec) and record.fields:
+            kind = record.kind
+            names = getattr(kind, "_fields", None) or [f.name for f in dataclasses.fields(kind)]
+            # A source's narrow copy of the response only saves time.
+            assert set(names) - {"narrow"} == set(record.fields.values()), kind
+
+
+def test_the_keys_and_files_of_version_2_stay_as_they_are():
+    folder = FILES / "version2"
+    made = runpy.run_path(str(folder / "make.py"))
+    assert made["keys"]() == (folder / "keys.txt").read_text().splitlines()
+    expected = json.loads((folder / "reported.json").read_text())
+    for name in ("with_data", "without_data"):
+        for quantity, values in made["numbers"](mlnet.load(folder / f"{name}.mlnet")).items():
+            assert_allclose(values, expected[quantity], rtol=1e-6, err_msg=quantity)
+
+
+def test_a_file_may_lack_optional_keys_and_have_unknown_ones(tmp_path):
+    policy = mlnet.Policy(penalties=(0.0, 0.3), n_flips=8)
+    fit(mlnet.simulate(20, 3, rank=1, rng=4), 1, policy=policy).save(path := tmp_path / "fit")
+    assert mlnet.load(path).plan.policy == policy
+    contents = archive.read(path).contents
+    estimate = contents["estimate"]
+    estimate["plan"]["policy"]["unheard_of"] = estimate["unheard_of"] = 1
+    del estimate["plan"]["policy"]["n_flips"], estimate["scale"]
+    archive.write(path, "lsm", contents)
+    assert mlnet.load(path).plan.policy == mlnet.Policy(penalties=(0.0, 0.3))
+
+
+def test_saving_keeps_a_link_and_the_permissions_of_its_target(tmp_path):
+    (target := tmp_path / "private").touch(0o600)
+    (link := tmp_path / "link").symlink_to(target)
+    fit(mlnet.simulate(20, 3, rank=1, rng=4), 1).save(link)
+    assert link.is_symlink() and target.stat().st_mode & 0o777 == 0o600
+    assert mlnet.load(target).rank == (1, 1)
 
 
 def test_a_file_of_version_1():

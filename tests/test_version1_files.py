@@ -15,11 +15,34 @@ REPORTED = json.loads((FILES / "reported.json").read_text())
 RECORDED = runpy.run_path(str(FILES / "reported.py"))
 
 
-@pytest.mark.parametrize("name", REPORTED)
-def test_a_file_of_version_1_opens_whole(name):
-    results = mlnet.load(FILES / f"{name}.mlnet")
+def check(results, name, skipped=()):
     assert RECORDED["labels"](results) == REPORTED[name]["labels"]
-    assert "Latent Space Model Results" in str(results.summary())
     for quantity, expected in REPORTED[name]["numbers"].items():
-        values = np.ravel(np.asarray(RECORDED["QUANTITIES"][quantity](results), dtype=float))
-        assert_allclose(values, expected, rtol=1e-6, atol=1e-9, err_msg=quantity)
+        if quantity not in skipped:
+            values = np.ravel(np.asarray(RECORDED["QUANTITIES"][quantity](results), dtype=float))
+            assert_allclose(values, expected, rtol=1e-6, atol=1e-9, err_msg=quantity)
+
+
+@pytest.mark.parametrize("name", REPORTED)
+def test_a_file_of_version_1_opens_whole_and_can_be_saved_again(name, tmp_path):
+    results = mlnet.load(FILES / f"{name}.mlnet")
+    assert "Latent Space Model Results" in str(results.summary())
+    check(results, name)
+    results.save(tmp_path / "fit.mlnet")
+    # The tests that simulate are slow, and read nothing that the others do not.
+    check(mlnet.load(tmp_path / "fit.mlnet"), name, ["break_test", "break_test_constant"])
+
+
+def test_a_blockwise_fit_takes_another_covariance():
+    results = mlnet.load(FILES / "joint_blockwise.mlnet")
+    by_pair = results.get_robustcov_results("cluster", groups="pair")
+    assert_allclose(by_pair.bse, results.bse, rtol=1e-4)
+
+
+def test_an_exact_fit_gives_no_blockwise_errors_in_place_of_exact_ones():
+    results = mlnet.load(FILES / "joint_exact.mlnet")
+    assert_allclose(results.get_robustcov_results("pair").bse, results.bse)
+    with pytest.raises(mlnet.Refusal, match=r"model\.fit"):
+        results.get_robustcov_results("cluster", groups="pair")
+    refitted = results.model.fit(cov_type="cluster", cov_kwds={"groups": "pair"})
+    assert_allclose(refitted.bse, results.bse, rtol=0.05)

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from mlnet.blockmodels import BlockModelResults, MultilayerEmbeddingResults, SpectralResults
@@ -10,13 +9,30 @@ from mlnet.models.mode3 import Mode3LSM
 from mlnet.models.multilayer import MultilayerLSM
 from mlnet.results import storage
 from mlnet.results.lsm import LSMResults
-from mlnet.storage import archive
+from mlnet.results.schema import RESULTS
+from mlnet.storage import archive, version1
+
+
+def _latent_space_results(contents: dict[str, Any]) -> LSMResults:
+    saved = RESULTS.read(contents)
+    cls = Mode3LSM if saved.form.mode3 else MultilayerLSM
+    model = cls.from_network(saved.network, saved.form, saved.layer_rank, saved.origin)
+    model.terms, model.omitted = saved.terms, saved.omitted
+    if (data := saved.formula_data) is not None:
+        # Of the table, a file holds the index and the columns that the formula reads.
+        model.formula_data, model.row_cells, model.table = data, data.cells, data.coding.variables
+    results = LSMResults(
+        model, saved.sample, saved.estimate, saved.method, saved.grouping, saved.ranks_chosen
+    )
+    storage.restore(results, saved)
+    return results
+
 
 #: How to rebuild each kind of results from the contents of its file.
 READERS: dict[str, Callable[[dict[str, Any]], Any]] = {
     cls.file_kind: cls.from_saved
     for cls in (BlockModelResults, SpectralResults, MultilayerEmbeddingResults)
-}
+} | {storage.FILE_KIND: _latent_space_results}
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -36,32 +52,9 @@ def load(path: str | os.PathLike[str]) -> Any:
         If the file is damaged, or comes from a newer mlnet.
     """
     saved = archive.read(path)
-    if saved.version > 1 and saved.kind not in READERS:
+    if saved.kind not in READERS:
         raise ValueError(f"{path} holds results of the unknown kind {saved.kind!r}; upgrade mlnet")
     with archive.reporting_damage(path):
         if saved.version == 1:
-            return _from_version_1(storage.decode(saved))
+            saved = saved._replace(contents=version1.migrate(saved.contents, saved.arrays))
         return READERS[saved.kind](saved.contents)
-
-
-def _from_version_1(saved: dict[str, Any]) -> LSMResults:
-    cls = Mode3LSM if saved["model"]["form"].mode3 else MultilayerLSM
-    sample, estimate = saved["sample"], saved["estimate"]
-    surface = estimate.influence.surface
-    surface = replace(surface, source=storage.with_own_threads(surface.source))
-    results = LSMResults(
-        cls.from_network(**saved["model"]),
-        sample._replace(source=storage.with_own_threads(sample.source)),
-        replace(estimate, influence=replace(estimate.influence, surface=surface)),
-        saved["method"],
-        saved["grouping"],
-        saved["ranks_chosen"],
-    )
-    for name, value in saved["computed"].items():
-        owner = results if name in ("largest_changes", "_adjacent") else results.fitted
-        setattr(owner, {"fitted": "reported", "scree_values": "scree"}.get(name, name), value)
-    if saved["covariance"] is not None:
-        results.covariance = storage.SavedCovariance(
-            results.estimate, results.grouping, saved["covariance"]
-        )
-    return results

@@ -52,16 +52,10 @@ def write(path: str | os.PathLike[str], kind: str, contents: Mapping[str, Any]) 
     """
     arrays: dict[int, tuple[str, Array]] = {}
     header = {"version": FORMAT_VERSION, "kind": kind, "contents": _packed(contents, arrays)}
-    write_members(path, header, {name: _without_repeats(array) for name, array in arrays.values()})
-
-
-def write_members(
-    path: str | os.PathLike[str], header: Mapping[str, Any], arrays: Mapping[str, Any]
-) -> None:
-    """Write the JSON header and the arrays that it refers to."""
     text = json.dumps({"format": FORMAT, **header})
+    members: dict[str, Any] = {name: _without_repeats(array) for name, array in arrays.values()}
     with replacing(path) as file:
-        np.savez_compressed(file, json=np.frombuffer(text.encode(), np.uint8), **arrays)
+        np.savez_compressed(file, json=np.frombuffer(text.encode(), np.uint8), **members)
 
 
 def read(path: str | os.PathLike[str]) -> Archive:
