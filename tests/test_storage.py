@@ -90,7 +90,8 @@ def test_loaded_results_do_all_that_the_original_did(truth, model, options, tmp_
         everything(loaded).items(), everything(results).values(), strict=True
     ):
         assert_allclose(value, expected, rtol=1e-9, err_msg=name)
-    for cov_type, keywords in (("pair", {}), ("cluster", {"groups": "sender"})):
+    groups = "sender" if results.model.directed else "pair"
+    for cov_type, keywords in (("pair", {}), ("cluster", {"groups": groups})):
         one, other = (r.get_robustcov_results(cov_type, **keywords) for r in (loaded, results))
         assert_allclose([one.bse, one.df_inference], [other.bse, other.df_inference], rtol=1e-9)
     assert_allclose(

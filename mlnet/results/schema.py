@@ -82,7 +82,8 @@ class Saved(NamedTuple):
 def _read_policy(saved: dict[str, Any]) -> Policy:
     """Its keys are its public keywords. Those that this version lacks are passed over."""
     known = {field.name: saved[field.name] for field in fields(Policy) if field.name in saved}
-    return Policy(**{name: tuple(v) if isinstance(v, list) else v for name, v in known.items()})
+    known |= {name: tuple(value) for name, value in known.items() if isinstance(value, list)}
+    return Policy(**known)
 
 
 def _write_constant(value: Any) -> dict[str, Any]:

@@ -41,7 +41,7 @@ def restore(results: "LSMResults", saved: Saved) -> None:
 
 
 class LoadedFit(FittedModel):
-    """A fit from a file. Under the covariance type that it was saved with, it has its old errors."""
+    """A fit from a file. Under the grouping that it was saved with, it has its old errors."""
 
     def __init__(self, model: Model, saved: Saved) -> None:
         super().__init__(model, saved.sample, saved.estimate)

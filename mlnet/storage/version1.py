@@ -252,7 +252,7 @@ def _family(saved: Record) -> Record:
         "arguments": saved["options"],
         "estimated": saved["estimated"],
         "link": link,
-        "link_arguments": {argument: value for value in saved["link_options"]},
+        "link_arguments": dict(zip([argument], saved["link_options"], strict=False)),
     }
 
 
