@@ -15,7 +15,7 @@ from mlnet.report.tables import MAX_ROWS, estimates_table, header_table
 from mlnet.results.base import Results
 from mlnet.results.constraints import Restriction
 from mlnet.results.names import Layout
-from mlnet.spectral.spread import LayerEstimates
+from mlnet.spectral.layer_estimates import LayerEstimates
 
 
 class MatrixLayout(Layout):
@@ -87,7 +87,7 @@ class GraphResults(Results):
             "Network": ("directed" if model.directed else "undirected")
             + ", weighted" * model.weighted,
             "No. Nodes": f"{graphs.n_nodes:,}"
-            + f" of {len(model.nodes):,}" * (not model.active.all()),
+            + f" of {len(model.nodes):,}" * (not model.node_is_fitted.all()),
             "No. Layers": f"{len(model.layers):,}",
             "No. Edges": f"{cells if model.directed else (cells + loops) // 2:,}",
         }
@@ -101,7 +101,7 @@ class GraphResults(Results):
                 f"{len(shown)} of {len(self.params):,} parameters are shown; see params.",
                 *notes,
             ]
-        notes = [note for note in (*notes, self.model.left_out()) if note]
+        notes = [note for note in (*notes, self.model._left_out()) if note]
         return Summary([*tables, self._table(shown, alpha)], notes)
 
     def _table(self, shown: Array, alpha: float) -> Table:

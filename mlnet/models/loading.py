@@ -30,7 +30,7 @@ def _latent_space_results(contents: dict[str, Any]) -> LSMResults:
 
 #: How to rebuild each kind of results from the contents of its file.
 READERS: dict[str, Callable[[dict[str, Any]], Any]] = {
-    cls.file_kind: cls.from_saved
+    cls.file_kind: cls._from_saved
     for cls in (BlockModelResults, SpectralResults, MultilayerEmbeddingResults)
 } | {storage.FILE_KIND: _latent_space_results}
 

@@ -79,15 +79,30 @@ class Differences(NamedTuple):
 
 
 class LayerComparison(Difference):
-    """Two layers.
+    """The test that two layers have exactly the same connection matrix.
 
     Attributes
     ----------
+    statistic, pvalue : float
+        The Wald test of the whole matrix.
+    df : int
+        The number of entries that are compared.
+    reason : str or None
+        Why the test cannot be made, if its p-value is NaN.
+    effect_size : float
+        The norm of the difference over that of the mean matrix; with pair effects, the norm alone.
+    effect_size_interval : (float, float)
+        A 95% interval for it.
     entries : DataFrame
         The paper's (25) to (27): each entry's ``difference``, second less first, with its ``bse``,
-        ``tvalue`` and ``pvalue``, and whether Bonferroni's rule ``reject``s it.
+        ``tvalue`` and ``pvalue``, and whether Bonferroni's rule would ``reject`` it.
     reject : bool
-        The paper's verdict: whether it rejects any entry.
+        Whether that rule rejects any entry.
+
+    Notes
+    -----
+    For the difference ``d`` between the two vectors of entries, the statistic is
+    ``d' Var(d)^-1 d``. ``Var(d)`` includes the covariance between the layers.
     """
 
     def __init__(self, view: LayerView, a: Any, b: Any, alpha: float) -> None:
