@@ -9,7 +9,7 @@ from scipy import optimize, special, stats
 
 import mlnet
 from mlnet.families import Gaussian, Poisson, Tweedie, likelihood_for, links, tweedie
-from mlnet.optimize.variance_power import ResidualTable, error_ratio
+from mlnet.residuals.variance_power import ResidualTable, error_ratio
 
 
 def flows(power, n=40, n_layers=8, **options):

@@ -14,7 +14,7 @@ from mlnet.engine.sweep import layer_sums
 from mlnet.families import Likelihood
 from mlnet.optimize.newton import NewtonResult, Stopping, maximize
 from mlnet.optimize.point import FittedPredictor, Point
-from mlnet.optimize.variance_power import ResidualTable, residual_table, variance_power
+from mlnet.residuals.variance_power import ResidualTable, residual_table, variance_power
 
 MAX_ROUNDS = 60
 #: On very sparse data the variance power can cycle, so after this many rounds its steps are

@@ -1,0 +1,121 @@
+"""Which latent dimensions stand clear of the noise in the data at hand.
+
+Put a dimension back into the residuals, and sum each pair's residuals along the dimension's path
+over the layers. That gives one matrix of evidence for it. If the dimension is noise, the entries of
+that matrix are independent with random signs, whatever their tails and whatever the dependence
+within a pair. Once its rows and columns are scaled to unit variance (Landa, Zhang and Kluger 2022),
+such a matrix has a spectral norm of about ``sqrt(n1) + sqrt(n2)`` at most (Bandeira and van Handel
+2016), which is what flipping the signs of whole pairs would simulate. The free choice of a path adds
+``sqrt(T)`` times the noise of a single layer. A dimension's clarity is the squared ratio of its own
+size in the scaled matrix to that edge.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from mlnet._typing import Array
+from mlnet.engine.margins import margins, unit_probe
+from mlnet.engine.source import Cells
+from mlnet.engine.sweep import Sides, sweep
+from mlnet.engine.tiles import by_pair_block
+from mlnet.optimize.point import FittedPredictor
+from mlnet.predictor.blocks import reciprocal, with_ones
+from mlnet.predictor.structure import Structure
+
+#: The scaling of rows and columns has settled to a percent by then.
+SINKHORN_STEPS = 12
+#: As many dimensions share a sweep as have no more pairs than this together.
+MAX_PAIRS_PER_SWEEP = 2**23
+
+
+class _Component(NamedTuple):
+    """The term ``path[t] sender[i] receiver[j]``."""
+
+    path: Array
+    sender: Array
+    receiver: Array
+
+
+def clarity(
+    fitted: FittedPredictor, structure: Structure, centred: bool, common: bool, absorbed: bool
+) -> Sides:
+    """Each side's dimensions, as multiples of the most that noise would reach.
+
+    Parameters
+    ----------
+    fitted, structure
+        The fit, and its estimates on their normalised axes.
+    centred, common, absorbed
+        Whether the model has degree effects, one matrix for all layers, and effects that take up
+        the mean matrix.
+    """
+    source, k1 = fitted.source, len(structure.sender)
+    if not k1:
+        return Sides(np.zeros(0), np.zeros(0))
+    (sums,), _ = margins(
+        source, lambda cells: ([fitted.residuals(cells)[1]], ()), [unit_probe(source)]
+    )
+    weights = sums.first()
+    components = list(_components(structure, weights, centred, absorbed))
+    if not source.symmetric:
+        reverse = _components(structure.transposed, Sides(*weights[::-1]), centred, absorbed)
+        components += [_Component(path, theta, phi) for path, phi, theta in reverse]
+    n_paths = (not common) * np.count_nonzero(weights.rows.any(axis=1))
+    ratios, size = [], max(1, MAX_PAIRS_PER_SWEEP // source.n_pairs)
+    for start in range(0, len(components), size):
+        batch = components[start : start + size]
+        for component, by_pair in zip(batch, _sum_along_paths(fitted, batch), strict=True):
+            ratios.append(_over_edge(component, by_pair, n_paths * source.cells_per_observation))
+    return Sides(np.array(ratios[:k1]), np.array(ratios[k1:] or ratios))
+
+
+def _components(
+    structure: Structure, weights: Sides, centred: bool, absorbed: bool
+) -> Iterator[_Component]:
+    """The leading part of each sender dimension that the rest of the model cannot stand in for."""
+    by_layer, by_sender, by_receiver = weights.rows.sum(axis=1), *(w.sum(axis=0) for w in weights)
+    for number, matrices in enumerate(structure.connection.swapaxes(0, 1)):
+        if absorbed:
+            matrices = matrices - np.average(matrices, axis=0, weights=by_layer)
+        axis = np.linalg.svd(matrices * np.sqrt(by_layer)[:, None], full_matrices=False)[2][0]
+        others = with_ones(np.delete(structure.sender, number, axis=0), centred)
+        root, sender = np.sqrt(by_sender), structure.sender[number]
+        sender = sender - np.linalg.lstsq((others * root).T, sender * root)[0] @ others
+        receiver = axis @ structure.receiver
+        receiver = receiver - centred * np.average(receiver, weights=by_receiver)
+        yield _Component(matrices @ axis, sender, receiver)
+
+
+def _sum_along_paths(fitted: FittedPredictor, components: list[_Component]) -> Array:
+    """``(components, 3, n1, n2)``: each pair's score, its information, and its squared scores."""
+    source = fitted.source
+    paths = np.array([component.path for component in components], source.dtype)
+
+    def kernel(cells: Cells) -> list[Array]:
+        score, weight = fitted.residuals(cells)
+        pairs = [(paths, score), (paths**2, weight), (paths**2, score**2)]
+        return [np.tensordot(along, values, 1) for along, values in pairs]
+
+    sums = np.empty((len(paths), 3, *source.shape[1:]), source.dtype)
+    for tile, parts in sweep(source, kernel, by_pair_block(source.shape, 8, bipartite=True)):
+        sums[..., tile.rows, tile.columns] = np.stack(parts, axis=1)
+    return sums
+
+
+def _over_edge(component: _Component, by_pair: Array, n_paths: int) -> float:
+    score, information, independent = by_pair
+    root = np.sqrt(information, dtype=float)
+    signal = np.outer(component.sender, component.receiver) * root
+    evidence = signal + score * reciprocal(root)
+    squares, used = evidence**2, information > 0
+    counts, columns = (used.sum(axis=1), used.sum(axis=0)), np.ones(used.shape[1])
+    for _ in range(SINKHORN_STEPS):
+        rows = counts[0] * reciprocal(squares @ columns)
+        columns = counts[1] * reciprocal(rows @ squares)
+    if not (size := rows @ signal**2 @ columns) > 0:
+        return 0.0
+    layer_noise = rows**2 @ (signal**2 * independent * reciprocal(information)) @ columns**2 / size
+    edge = sum(np.sqrt([counts[0].max(), counts[1].max(), n_paths * layer_noise]))
+    return float((rows @ (signal * evidence) @ columns) ** 2 / size / edge**2)
