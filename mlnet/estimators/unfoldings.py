@@ -13,6 +13,7 @@ from mlnet.engine.source import Cells
 from mlnet.engine.sweep import run_together
 from mlnet.errors import USE_JOINT, Refusal
 from mlnet.estimators.joint import search_joint
+from mlnet.estimators.pilot import refitted
 from mlnet.estimators.search import Search, search
 from mlnet.estimators.starts import Baseline, fit_baseline, spectral_start
 from mlnet.families import Likelihood
@@ -124,7 +125,7 @@ def _rough_joint_fit(
         point, shortfalls = maximize(problem, params, Stopping(3, tol=params.size)).point, (0.0,)
     problem = point.problem
     fitted = Structure(*problem.predictor.split(point.params))
-    return fitted, baseline._replace(likelihood=problem.likelihood), shortfalls
+    return fitted, refitted(baseline, problem.likelihood), shortfalls
 
 
 def _unfold(start: Structure, degree_rank: int, nodes: Array, active: Array) -> Unfolded:
