@@ -77,7 +77,7 @@ def residual_table(surface: FittedPredictor, averages: Array, rows: Array) -> Re
         return present, np.reshape(sums, (2, -1, len(GRID))), float(weights @ (y[used] == 0))
 
     table, zeros = np.zeros((2, len(averages), len(GRID))), 0.0
-    for _, (present, sums, n_zeros) in sweep(surface.source, kernel, surface.source.summands):
+    for _, (present, sums, n_zeros) in sweep(surface.source, kernel, surface.source.tiles_in_use):
         table[:, present[present >= 0]] += sums[:, present >= 0]
         zeros += n_zeros
     zero_share = zeros / max(table[0].sum(), 1)
