@@ -50,7 +50,7 @@ class Saved(NamedTuple):
 
     Attributes
     ----------
-    covariance, largest_changes, scree, adjacent
+    covariance, largest_changes, scree, adjacent, residual_power
         They are stored only where they could not be computed again.
     unlimited_df
         The degrees of freedom may pass the number of clusters, as in format version 1.
@@ -77,6 +77,7 @@ class Saved(NamedTuple):
     largest_changes: tuple[list[Change], int] | None = None
     scree: Scree | None = None
     adjacent: dict[str, Differences] | None = None
+    residual_power: tuple[float, float] | None = None
 
 
 def _read_policy(saved: dict[str, Any]) -> Policy:
@@ -368,4 +369,5 @@ RESULTS = record(
     largest_changes=("largest_changes", parts(changes=sequence(CHANGE, list), n_pairs=PLAIN)),
     scree=("scree", SCREE),
     adjacent=("adjacent", by_name(DIFFERENCES)),
+    residual_power=("residual_power", parts(power=PLAIN, error_ratio=PLAIN)),
 )

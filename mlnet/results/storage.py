@@ -49,6 +49,8 @@ class LoadedFit(FittedModel):
         self.deviance, self.llf = saved.deviance, saved.llf
         if saved.scree is not None:
             self.scree = saved.scree
+        if saved.residual_power is not None:
+            self.residual_power = saved.residual_power
 
     def covariance(self, grouping: Grouping) -> Sandwich:
         saved = self._saved
@@ -141,6 +143,7 @@ def _without_data(results: "LSMResults") -> Saved:
         largest_changes=results.largest_changes,
         scree=results.fitted.scree,
         adjacent=adjacent,
+        residual_power=results.fitted.residual_power,
     )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from statsmodels.genmod import families
 
-from mlnet.families import Likelihood, NegativeBinomial, likelihood_for, links
+from mlnet.families import Likelihood, NegativeBinomial, Tweedie, likelihood_for, links
 
 #: Each family by its name in a file, with the arguments that it takes besides the link.
 _FAMILIES: dict[str, tuple[type, tuple[str, ...]]] = {
@@ -15,7 +15,7 @@ _FAMILIES: dict[str, tuple[type, tuple[str, ...]]] = {
     "inverse_gaussian": (families.InverseGaussian, ()),
     "negative_binomial": (NegativeBinomial, ("alpha",)),
     "poisson": (families.Poisson, ()),
-    "tweedie": (families.Tweedie, ("var_power", "eql")),
+    "tweedie": (Tweedie, ("var_power", "eql")),
 }
 _LINKS: dict[str, tuple[type, tuple[str, ...]]] = {
     "cauchy": (links.Cauchy, ()),
@@ -34,6 +34,7 @@ _LINKS: dict[str, tuple[type, tuple[str, ...]]] = {
 }
 _FAMILY_NAMES = {kind: name for name, (kind, _) in _FAMILIES.items()}
 _FAMILY_NAMES[families.NegativeBinomial] = "negative_binomial"
+_FAMILY_NAMES[families.Tweedie] = "tweedie"
 _LINK_NAMES = {kind: name for name, (kind, _) in _LINKS.items()}
 
 
