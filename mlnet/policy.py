@@ -53,6 +53,9 @@ class Policy:
     normalisation_bias : bool
         Bias. Undo the growth of the matrices that comes of scaling noisy positions to unit
         variance. It matters with few layers or persistent pairs.
+    max_node_variance_ratio : float
+        Bias. A node whose position has more than this many times the median variance, and more than
+        ``noisy_positions``, counts less in the normalisation, which it could otherwise take over.
     absorbed_bias : bool
         Bias. Add the incidental-parameter bias of pair effects, of order ``1 / T``, which flipping
         whole pairs cannot show.
@@ -108,8 +111,12 @@ class Policy:
         node with almost no data gets a large error.
     omitted_effects : bool
         Covariance. Add what the degree rank of `Mode3LSM` leaves out to the matrices' errors.
+    hidden_dimensions : bool
+        Covariance. Where some fitted dimensions are not clear, allow for the bias that a term of
+        their strength could leave in a covariate of nearly low rank.
     min_clarity : float
-        Tests. A dimension is tested if it is this many times as strong as noise could make it.
+        Ranks and tests. A dimension is chosen, and tested, if it is this many times as strong as
+        noise could make it.
     min_events : float
         Fusion. The typical column of an unfolding needs this many informative cells for each of
         its parameters. With fewer, the unfoldings diverge.
@@ -146,8 +153,9 @@ class Policy:
     bias: Literal["auto", "analytic", "sign flips"] = "auto"
     max_persistence: float = 1.25
     max_unevenness: float = 0.25
-    n_flips: int = 16
+    n_flips: int = 32
     normalisation_bias: bool = True
+    max_node_variance_ratio: float = 4.0
     absorbed_bias: bool = True
     max_predictor_variance: float = 4.0
     max_position_noise: float = 0.5
@@ -170,6 +178,7 @@ class Policy:
     regressor_noise: bool = True
     penalty_error: bool = True
     omitted_effects: bool = True
+    hidden_dimensions: bool = True
 
     min_clarity: float = 1.0
 

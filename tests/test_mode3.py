@@ -3,6 +3,7 @@ import pytest
 import statsmodels.api as sm
 from conftest import KEYS, assert_same_fit, fit, maximum, plain_sandwich
 from dense import Dense, derivative
+from mlnet.inference.sparse_layers import regressor_noise
 from numpy.testing import assert_allclose
 from statsmodels.tools.sm_exceptions import ValueWarning
 
@@ -10,7 +11,6 @@ import mlnet
 from mlnet import Mode3LSM
 from mlnet.families import Poisson
 from mlnet.inference.influence.jacobian import Jacobian
-from mlnet.inference.sparse_layers import regressor_noise
 from mlnet.optimize import hessian
 from mlnet.optimize.point import Point
 

@@ -89,7 +89,7 @@ def add_command(commands: Any) -> None:
 
     add = parser.add_argument_group("the fit").add_argument
     add("--method", choices=["joint", "fusion", "published"], help="default: by --degree-rank")
-    add("--cov-type", choices=["pair", "HC0", "nonrobust"], help="default: pair")
+    add("--cov-type", choices=["dyadic", "pair", "HC0", "nonrobust"], help="default: dyadic")
     add("--cluster", nargs="+", metavar="COLUMN", help="cluster the errors by one column or two")
     add("--no-bias-correction", action="store_true", help="report the plain maximum")
     add("--maxiter", type=int, default=200, metavar="N", help="default: %(default)s")

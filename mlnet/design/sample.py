@@ -81,6 +81,15 @@ class Sample(NamedTuple):
         draws = np.random.default_rng(seed).integers(0, count, self.source.shape[1:], dtype=np.int8)
         return (draws if self.source.bipartite else mirrored(draws))[np.ix_(*self.order)]
 
+    def random_bases(self, count: int, seed: Sequence[int]) -> Sides:
+        """``(count, n)`` on each side: random orthonormal rows, to start power iterations from."""
+
+        def basis(order: Array) -> Array:
+            shape = len(order), min(count, len(order))
+            return np.linalg.qr(np.random.default_rng(seed).standard_normal(shape))[0].T[:, order]
+
+        return Sides(*map(basis, self.order))
+
     def pair_signs(self, seed: Sequence[int]) -> Array:
         """``(1, n1, n2)``: a random sign for each pair."""
         return 1 - 2 * self.pair_draws(seed, 2)[None]

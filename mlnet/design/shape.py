@@ -81,6 +81,16 @@ class ModelShape(NamedTuple):
         total += source.absorbed.count_parameters(used, per_layer, source.symmetric)
         return int(total + entries * (1 if self.common else n_layers))
 
+    def is_estimable(self, sample: Sample) -> bool:
+        """Whether the sample has enough nodes, layers and cells for these ranks."""
+        n_layers = sample.layers.sum()
+        return bool(
+            all(self.widths <= [active.sum() - 2 for active in sample.nodes])
+            and max(self.rank) <= n_layers * min(self.rank)
+            and max(self.degree_rank or [0]) <= n_layers
+            and self.count_parameters(sample) < sample.nobs
+        )
+
     def is_identified(self, sample: Sample) -> bool:
         """Whether every layer and node in use has more cells than parameters of its own."""
         free, widths = self.degree_rank is None, self.widths

@@ -4,8 +4,6 @@ import numpy as np
 
 from mlnet.design.sample import Sample, representative_layers, usable_sample
 from mlnet.design.shape import ModelShape, Ranks
-from mlnet.estimators import nuisance
-from mlnet.estimators.pilot import with_pilot_power
 from mlnet.estimators.search import penalised
 from mlnet.estimators.starts import Baseline, fit_baseline, with_dimension
 from mlnet.families import Likelihood

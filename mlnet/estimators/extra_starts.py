@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain, islice
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from mlnet.estimators.starts import (
     residual_strength,
     shrunk_start,
     spectral_start,
+    without_covariates,
 )
 from mlnet.optimize.newton import maximize
 from mlnet.optimize.point import Point
@@ -33,26 +35,35 @@ def extra_starts(
 ) -> Iterator[Array]:
     """Yield the starting values after the first.
 
-    The earliest come from a fit of the next higher rank, with one dimension dropped in turn. The
-    rest are random.
+    A covariate that is fitted first can take up a latent term that resembles it, so one start has
+    the coefficients at zero. The next come from a fit of the next higher rank, with one dimension
+    dropped in turn. The rest are random.
     """
     n_starts, rank, predictor = settings.n_starts, baseline.form.rank, first.problem.predictor
     assert isinstance(predictor, Tucker)
-    if n_starts is None:
-        doubtful = penalty or _has_competing_dimension(sample, first, rank, settings)
-        n_starts = settings.policy.max_starts if doubtful else 1
     if n_starts == 1:
         return
-    truncations = _truncations(sample, baseline, rank, settings, penalty)[: n_starts - 1]
-    yield from map(predictor.packed, truncations)
-    for number in range(n_starts - 1 - len(truncations)):
-        yield predictor.packed(random_start(sample, baseline, rank, (settings.seed, number)))
+    count = len(sample.source.covariates)
+    if n_starts is None:
+        if not penalty and not _has_competing_dimension(sample, first, rank, settings):
+            return
+        n_starts = settings.policy.max_starts
+    bare = without_covariates(baseline) if count else baseline
+    starts = chain(
+        [spectral_start(sample, bare, rank, settings.seed)] if count else [],
+        _truncations(sample, baseline, rank, settings, penalty),
+        (
+            random_start(sample, baseline, rank, (settings.seed, number))
+            for number in range(n_starts)
+        ),
+    )
+    yield from map(predictor.packed, islice(starts, n_starts - 1))
 
 
 def _has_competing_dimension(
     sample: Sample, point: Point, rank: tuple[int, int], settings: Settings
 ) -> bool:
-    """Whether the residuals hold a dimension that might replace the weakest fitted one."""
+    """Whether the residuals or covariates hold a dimension to replace the weakest fitted one."""
     blocks = point.blocks
     assert isinstance(blocks, PositionedBlocks)
     informations = (side.positions.information for side in (blocks.senders, blocks.receivers))
@@ -60,11 +71,18 @@ def _has_competing_dimension(
         np.linalg.eigvalsh(each[:k, :k].sum(axis=-1))[0]
         for each, k in zip(informations, rank, strict=True)
     )
-    strength, noise = residual_strength(sample, point, settings.seed)
+    points, source = [point], sample.source
+    if source.covariates:
+        params, first = point.params.copy(), -source.absorbed.size - len(source.covariates)
+        params[first : len(params) - source.absorbed.size] = 0
+        points.append(Point(point.problem, params))
     policy = settings.policy
-    # Twice the strength expected of pure noise is taken as evidence of real structure.
-    share = policy.competing_structure if strength > 2 * noise else policy.competing_noise
-    return bool(strength > share * weakest)
+    for strength, noise in (residual_strength(sample, each, settings.seed) for each in points):
+        # Twice the strength expected of pure noise is taken as evidence of real structure.
+        share = policy.competing_structure if strength > 2 * noise else policy.competing_noise
+        if strength > share * weakest:
+            return True
+    return False
 
 
 def _truncations(

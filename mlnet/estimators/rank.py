@@ -1,10 +1,11 @@
-"""Choose ranks by how well their fits predict held-out pairs.
+"""Choose the ranks of a model.
 
-A pair is held out in all layers and both directions, so that a dimension gains nothing by fitting
-errors that are correlated within pairs.
+By default the latent rank is the number of clear dimensions, and the others are those whose fits
+best predict held-out pairs. A pair is held out in all layers and both directions, so that a
+dimension gains nothing by fitting errors that are correlated within pairs.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
@@ -15,17 +16,18 @@ from mlnet.design.shape import ModelShape, Ranks
 from mlnet.engine.margins import Terms, margins_and_pairs
 from mlnet.engine.source import Cells
 from mlnet.errors import Refusal
+from mlnet.estimators.dimensions import clear_rank
 from mlnet.estimators.search import penalised
-from mlnet.estimators.starts import Baseline, fit_baseline, spectral_start
+from mlnet.estimators.starts import Baseline, fit_baseline, spectral_start, with_dimension
 from mlnet.families import Likelihood
 from mlnet.optimize.newton import MAX_PREDICTOR_STEP, Stopping, maximize
 from mlnet.optimize.point import FittedPredictor
 from mlnet.policy import Policy
-from mlnet.predictor.blocks import reciprocal, stack
+from mlnet.predictor.blocks import reciprocal
 from mlnet.predictor.normalize import normalize
 from mlnet.predictor.structure import Structure, leading_directions
 
-Criterion = Literal["held-out", "bic"]
+Criterion = Literal["clarity", "held-out", "bic"]
 Field = Literal["rank", "degree_rank"]
 
 #: The default limit of the search. At this rank each layer already has 64 connection parameters.
@@ -36,8 +38,6 @@ PENALTY = 0.1
 MAX_STEPS = 15
 #: A larger candidate is abandoned if it predicts no better after this many steps, to save time.
 TRIAL_STEPS = 3
-#: The power iterations for the start of a new dimension; few, since Newton's method refines it.
-POWER_STEPS = 6
 
 
 class Trial(NamedTuple):
@@ -52,18 +52,27 @@ class Trial(NamedTuple):
 
 
 class Choice(NamedTuple):
-    """The chosen ranks, all that were tried, and the numbers of cells kept and held out."""
+    """The chosen ranks, and the evidence for them.
+
+    Attributes
+    ----------
+    clarities
+        For each rank that was fitted to all pairs, the clarity of its last dimension.
+    trials, chosen, n_kept, n_held_out
+        The candidates that were fitted with pairs held out, and the cells on either side.
+    """
 
     form: ModelShape
     layer_rank: int
-    trials: list[Trial]
-    chosen: Trial
-    n_kept: int
-    n_held_out: int
+    clarities: dict[int, float]
+    trials: Sequence[Trial] = ()
+    chosen: Trial | None = None
+    n_kept: int = 0
+    n_held_out: int = 0
 
     def bic(self, trial: Trial) -> float:
         """The Bayesian information criterion, with the dispersion of the chosen model."""
-        return _bic(trial, self.chosen.dispersion, self.n_kept)
+        return _bic(trial, (self.chosen or trial).dispersion, self.n_kept)
 
 
 class _Fit(NamedTuple):
@@ -80,7 +89,7 @@ def choose_ranks(
     seed: int,
     policy: Policy,
     most: int = MAX_RANK,
-    criterion: Criterion = "held-out",
+    criterion: Criterion = "clarity",
     complete: bool = False,
 ) -> Choice:
     """Choose the ``unknown`` ranks by forward, then backward, stepwise selection.
@@ -88,13 +97,22 @@ def choose_ranks(
     Both sides' ranks are raised together while the criterion improves, and then lowered one side at
     a time. Only a ``complete`` choice has the layer rank and the training deviances.
     """
+    by_clarity = criterion == "clarity" and form.centred and not form.mode3
+    clarities: dict[int, float] = {}
+    target = None
+    if "rank" in unknown and by_clarity:
+        target, clarities = clear_rank(sample, likelihood, form, seed, policy, most)
     if sample.source.absorbed:
-        raise Refusal(
-            "ranks cannot be chosen with pair_effects, because the effect of a pair that is held "
-            "out cannot be estimated; give a rank, and the tests will omit any dimension that "
-            "cannot be told from noise"
-        )
-    study = _Study(sample, likelihood, form.mode3, most, criterion, seed, complete, policy)
+        if criterion != "clarity":
+            raise Refusal(
+                "the effect of a pair that is held out cannot be estimated, so with pair_effects "
+                "the rank is chosen by criterion='clarity' only"
+            )
+        complete = False
+    if not complete and (target or "rank" not in unknown) and "degree_rank" not in unknown:
+        form = form._replace(rank=target or form.rank)
+        return Choice(form, int(min(np.prod(form.rank), sample.layers.sum() - 1)), clarities)
+    study = _Study(sample, likelihood, form.mode3, most, criterion, seed, complete, policy, target)
     least = form._replace(rank=(0, 0)) if "rank" in unknown else form
     if form.mode3:
         if "degree_rank" in unknown:
@@ -125,7 +143,7 @@ def choose_ranks(
         few = 2 * max(factors.trial.form.degree_rank or ()) <= sample.layers.sum()
         best = factors if few and not study.gains(best, factors, "rank") else best
         form = form._replace(degree_rank=best.trial.form.degree_rank)
-    return study.choice(best, form)
+    return study.choice(best, form._replace(rank=target or form.rank))._replace(clarities=clarities)
 
 
 class _Study:
@@ -141,7 +159,10 @@ class _Study:
         seed: int,
         complete: bool,
         policy: Policy,
+        target: Ranks | None,
     ) -> None:
+        #: The rank, if it has been chosen already and the trials only show how others compare.
+        self._target = target
         # One degree factor too many does no harm, so any improvement is enough to add one.
         self._needed = {"rank": policy.rank_gain, "degree_rank": 0.0}
         self._most, self._criterion, self._seed = most, criterion, seed
@@ -158,7 +179,7 @@ class _Study:
         self._trials: list[Trial] = []
 
     def first(self, form: ModelShape) -> _Fit:
-        if not self._allows(form):
+        if not form.is_estimable(self._kept):
             raise Refusal(
                 "too few cells are left to choose a rank once pairs are held out; give one"
             )
@@ -189,11 +210,13 @@ class _Study:
         while True:
             ranks = getattr(best.trial.form, field)
             form = _changed(best.trial.form, field, (ranks[0] + 1, ranks[1] + 1))
-            if max(ranks) >= self._most or not self._allows(form):
+            if max(ranks) >= self._most or not form.is_estimable(self._kept):
                 return best
             larger = self.fit(
                 form,
-                self._with_dimension(best) if field == "rank" else _with_free_effects(best),
+                with_dimension(self._kept, best.baseline, self._seed)
+                if field == "rank"
+                else _with_free_effects(best),
                 best,
             )
             if not self.gains(larger, best, field):
@@ -208,7 +231,7 @@ class _Study:
                 min(ranks := tuple(np.subtract(getattr(best.trial.form, field), step).tolist())) > 0
             ):
                 form = _changed(best.trial.form, field, ranks)
-                if not self._allows(form):
+                if not form.is_estimable(self._kept):
                     break
                 axes = (
                     np.eye(k, size) for k, size in zip(form.rank, best.trial.form.rank, strict=True)
@@ -237,13 +260,15 @@ class _Study:
         held = (
             round(row_and_column_sums(self._held)[0].rows.sum()) // self._held.cells_per_observation
         )
-        return Choice(form, layer_rank, self._trials, trial, self._kept.nobs, held)
+        return Choice(form, layer_rank, {}, self._trials, trial, self._kept.nobs, held)
 
     def gains(self, larger: _Fit, smaller: _Fit, field: Field) -> bool:
         """Whether the criterion prefers the larger model.
 
         The held-out deviance must fall by a multiple of its standard error, clustered by pair.
         """
+        if self._target is not None and larger.trial.form.rank != smaller.trial.form.rank:
+            return bool(np.any(np.less(smaller.trial.form.rank, self._target)))
         if self._criterion == "bic":
             first, second = (
                 _bic(fit.trial, larger.trial.dispersion, self._kept.nobs)
@@ -261,16 +286,6 @@ class _Study:
         error = 2 * np.linalg.norm(by_pair) / self._held.cells_per_observation
         return bool(smaller.trial.held_out - larger.trial.held_out > self._needed[field] * error)
 
-    def _allows(self, form: ModelShape) -> bool:
-        kept, widths = self._kept, form.widths
-        n_layers = kept.layers.sum()
-        return bool(
-            all(widths <= [active.sum() - 2 for active in kept.nodes])
-            and max(form.rank) <= n_layers * min(form.rank)
-            and max(form.degree_rank or [0]) <= n_layers
-            and form.count_parameters(kept) < kept.nobs
-        )
-
     def _surface(self, structure: Structure, held_out: bool) -> FittedPredictor:
         return FittedPredictor.at(
             self._held if held_out else self._kept.source, self._root.likelihood, structure.factors
@@ -287,16 +302,6 @@ class _Study:
         dispersion = baseline.dispersion / max(1 - n_params / self._kept.nobs, 0.1)
         self._trials.append(Trial(baseline.form, layer_rank, n_params, kept, held_out, dispersion))
         return _Fit(self._trials[-1], baseline, structure)
-
-    def _with_dimension(self, fit: _Fit) -> Structure:
-        old, new = (
-            fit.structure,
-            spectral_start(self._kept, fit.baseline, (1, 1), self._seed, POWER_STEPS),
-        )
-        connection = np.pad(old.connection, ((0, 0), (0, 1), (0, 1)))
-        connection[:, -1, -1] = new.connection[:, 0, 0]
-        sender, receiver = map(stack, old.positions, new.positions)
-        return old._replace(sender=sender, receiver=receiver, connection=connection)
 
 
 def _with_free_effects(fit: _Fit) -> Structure:

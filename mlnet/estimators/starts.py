@@ -17,7 +17,7 @@ from mlnet.estimators import nuisance
 from mlnet.families import Likelihood
 from mlnet.optimize.newton import Stopping, maximize
 from mlnet.optimize.point import FittedPredictor, Point
-from mlnet.predictor.blocks import reciprocal
+from mlnet.predictor.blocks import reciprocal, stack
 from mlnet.predictor.structure import Structure, leading_directions, standardize
 from mlnet.predictor.tucker import Tucker
 
@@ -33,6 +33,8 @@ MAX_POWER_STEPS = 25
 MAX_START_INTERACTION = 12.0
 #: Above this variance of a node's latent term, the log-normal mean ``exp(v / 2)`` is a poor guide.
 MAX_LOGNORMAL_VARIANCE = 6.0
+#: A further dimension gets few power iterations, since Newton's method refines it.
+NEW_DIMENSION_STEPS = 6
 
 
 class Baseline(NamedTuple):
@@ -82,7 +84,7 @@ def spectral_start(
     """A Tucker decomposition of the clipped Pearson residuals, by subspace iteration."""
     if not any(rank):
         return baseline.structure
-    bases = _random_bases(sample, max(rank) + OVERSAMPLING, (seed,))
+    bases = sample.random_bases(max(rank) + OVERSAMPLING, (seed,))
     for _ in range(max_steps):
         previous = bases
         bases = _power_step(bases, _residual_products(baseline.point, baseline.dispersion, bases))
@@ -96,6 +98,23 @@ def spectral_start(
     return fitted_to_residuals(sample, baseline, bases, rank)
 
 
+def with_dimension(sample: Sample, fit: Baseline, seed: int) -> Structure:
+    """A fit's estimates with one more dimension, the leading one of its residuals."""
+    old, new = fit.structure, spectral_start(sample, fit, (1, 1), seed, NEW_DIMENSION_STEPS)
+    connection = np.pad(old.connection, ((0, 0), (0, 1), (0, 1)))
+    connection[:, -1, -1] = new.connection[:, 0, 0]
+    sender, receiver = map(stack, old.positions, new.positions)
+    return old._replace(sender=sender, receiver=receiver, connection=connection)
+
+
+def without_covariates(baseline: Baseline) -> Baseline:
+    """The baseline with its coefficients at zero, so that its residuals hold all they explain."""
+    point, coef = baseline.point, baseline.structure.coef.copy()
+    coef[: len(point.problem.source.covariates)] = 0
+    params = point.problem.predictor.join(baseline.structure._replace(coef=coef))
+    return Baseline.at(Point(point.problem, params), baseline.form)
+
+
 def residual_strength(sample: Sample, point: Point, seed: int) -> tuple[float, float]:
     """The approximate sum of squares that one more dimension would explain of the residuals.
 
@@ -103,7 +122,7 @@ def residual_strength(sample: Sample, point: Point, seed: int) -> tuple[float, f
     of a random matrix of this shape.
     """
     n_layers, n_nodes = sample.source.shape[0], max(sample.source.shape[1:])
-    bases = _random_bases(sample, OVERSAMPLING - 1, (seed,))
+    bases = sample.random_bases(OVERSAMPLING - 1, (seed,))
     dispersion = point.pearson_dispersion()
     noise = dispersion * (np.sqrt(n_nodes) + np.sqrt(n_layers * len(bases.rows))) ** 2
     for _ in range(2):
@@ -117,7 +136,7 @@ def random_start(
     sample: Sample, baseline: Baseline, rank: tuple[int, int], seed: Sequence[int]
 ) -> Structure:
     """Random positions, after one power step on the residuals."""
-    bases = _random_bases(sample, max(rank), seed)
+    bases = sample.random_bases(max(rank), seed)
     bases = _power_step(bases, _residual_products(baseline.point, baseline.dispersion, bases))
     return fitted_to_residuals(sample, baseline, bases, rank)
 
@@ -134,14 +153,6 @@ def shrunk_start(start: Structure, likelihood: Likelihood) -> Structure:
     )
     shrinkage = MAX_START_INTERACTION / np.maximum(largest, MAX_START_INTERACTION)
     return start._replace(connection=start.connection * shrinkage[:, None, None])
-
-
-def _random_bases(sample: Sample, count: int, seed: Sequence[int]) -> Sides:
-    def basis(order: Array) -> Array:
-        draws = np.random.default_rng(seed).standard_normal((len(order), min(count, len(order))))
-        return np.linalg.qr(draws)[0].T[:, order]
-
-    return Sides(*map(basis, sample.order))
 
 
 def _power_step(bases: Sides, products: Sides) -> Sides:

@@ -13,7 +13,6 @@ import numpy as np
 
 from mlnet._typing import Array
 from mlnet.engine.absorbed import AbsorbedEffects
-from mlnet.engine.margins import Terms, margins_and_pairs
 from mlnet.engine.source import Cells
 from mlnet.optimize.point import Point
 from mlnet.policy import Policy
@@ -70,23 +69,3 @@ def absorbed_bias_score(point: Point, dispersion: float, policy: Policy) -> Arra
         return (-point.residuals(cells)[1] * shift).astype(source.dtype)
 
     return point.parameter_score(scores)
-
-
-def serial_inflation(point: Point, connection: Array) -> Array:
-    """``(k,)``: what serial correlation multiplies the noise in each sender dimension by.
-
-    It is the variance of a pair's residuals summed along the dimension's path over the layers,
-    over the variance that independent residuals would give.
-    """
-    paths = [
-        np.linalg.svd(rows, full_matrices=False)[0][:, 0, None, None]
-        for rows in connection.swapaxes(0, 1)
-    ]
-
-    def kernel(cells: Cells) -> Terms:
-        pearson = point.pearson(cells)
-        along = [cells.tile.cut(path) * pearson for path in paths]
-        return along, [np.vdot(values, values) for values in along]
-
-    _, independent, by_pair = margins_and_pairs(point.problem.source, kernel, [])
-    return np.maximum([np.vdot(sums, sums) for sums in by_pair] * reciprocal(independent), 1)

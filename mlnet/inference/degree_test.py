@@ -38,7 +38,7 @@ class ScoreTest(NamedTuple):
 
 
 def degree_scores(
-    point: Point, side: int, patterns: Array, sample: Sample, seed: int, rows: Array | None = None
+    point: Point, side: int, patterns: Array, sample: Sample, rows: Array | None = None
 ) -> Array:
     """The score statistic for free effects on one side, then its values under sign flips.
 
@@ -54,9 +54,9 @@ def degree_scores(
     """
     source, order = point.problem.source, sample.order
     # A pair's sign is one fixed draw times one for each of its nodes, so all flips take one sweep.
-    fixed = sample.pair_signs((seed, 0, 1)).astype(source.dtype)
+    fixed = sample.pair_signs((0, 0, 1)).astype(source.dtype)
     shape = (1, N_REFERENCES, len(order[1 - side]))
-    varying = np.random.default_rng((seed, 0, 2)).choice([-1.0, 1.0], shape)[..., order[1 - side]]
+    varying = np.random.default_rng((0, 0, 2)).choice([-1.0, 1.0], shape)[..., order[1 - side]]
 
     def flipped(cells: Cells) -> Terms:
         return [point.residuals(cells)[0] * cells.tile.cut(fixed)], ()

@@ -1,17 +1,18 @@
 """The one path from any estimator's maximum to its finished estimates."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mlnet._typing import Array
 from mlnet.design.covariates import Redundancy
 from mlnet.engine.sweep import Sides
-from mlnet.inference.clarity import clarity
 from mlnet.inference.degree_test import ScoreTest
 from mlnet.inference.expansions.base import Expansion, Orthogonality
+from mlnet.inference.hidden_dimensions import hidden_bias
 from mlnet.inference.influence.base import Influence
 from mlnet.inference.plan import Plan
 from mlnet.predictor.normalize import with_signs_of
 from mlnet.predictor.structure import Structure
+from mlnet.residuals.clarity import clarity
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +34,8 @@ class Estimate:
         Each dimension's strength over the most that noise would reach.
     scale
         An estimator's own estimate of a Gaussian variance.
+    node_weights : (n1,) and (n2,)
+        How much each node counts in the normalisation. ``None`` if all in use count alike.
     """
 
     structure: Structure
@@ -47,13 +50,14 @@ class Estimate:
     degree_test: ScoreTest | None = None
     orthogonality: Orthogonality | None = None
     scale: float | None = None
+    node_weights: Sides | None = None
 
 
 def infer(expansion: Expansion) -> Estimate:
     """Correct the bias, find each cell's influence on the result, and record what was done."""
     maximum, design, policy = expansion.maximum, expansion.design, expansion.policy
     structure = uncorrected = expansion.reported(
-        expansion.read([point.params for point in maximum.points])
+        expansion.read([fit.point.params for fit in expansion.fits])
     )
     if expansion.bias_method != "none":
         structure = expansion.reported(expansion.bias_corrected())
@@ -73,7 +77,11 @@ def infer(expansion: Expansion) -> Estimate:
         dominated=expansion.dominated,
         policy=policy,
     )
-    noise = expansion.noise_levels(uncorrected)
+    form, absorbed = expansion.form, bool(design.sample.source.absorbed)
+    strengths = clarity(influence.surface, uncorrected, form.centred, form.common, absorbed)
+    if policy.hidden_dimensions:
+        n_unclear = max(int(sum(side <= policy.min_clarity)) for side in strengths)
+        influence = replace(influence, hidden_bias=hidden_bias(influence, design.sample, n_unclear))
     count = len(design.conditioning.basis)
     structure, uncorrected = map(design.conditioning.to_user, (structure, uncorrected))
     return Estimate(
@@ -82,11 +90,12 @@ def infer(expansion: Expansion) -> Estimate:
         structure.coef[count:],
         design.redundancy,
         influence,
-        clarity(uncorrected, influence, noise),
+        strengths,
         maximum.converged,
         maximum.iterations,
         plan,
         expansion.degree_test,
         expansion.orthogonality,
         expansion.scale,
+        expansion.node_weights,
     )

@@ -344,14 +344,16 @@ class MultilayerLSM:
         method : {"joint", "fusion", "published"}, optional
             Fusion if the model has a ``degree_rank``, and the joint likelihood if not.
             ``"published"`` is the paper's Algorithm 1 with (22) and (23), for replication.
-        cov_type : {"pair", "cluster", "HC0", "nonrobust"}, optional
-            The default, ``"pair"``, clusters by unordered pair across all layers. The published
-            method's is ``"HC0"``.
+        cov_type : {"dyadic", "pair", "cluster", "HC0", "nonrobust"}, optional
+            ``"pair"`` clusters by unordered pair across all layers. The default, ``"dyadic"``, also
+            allows for dependence between pairs that share a node. The published method's default
+            is ``"HC0"``.
         cov_kwds : dict, optional
-            ``{"use_correction": False}`` turns off the small-sample correction of ``"pair"`` and
-            ``"cluster"``. The second needs ``"groups"``: ``"sender"``, ``"receiver"``, ``"layer"``,
-            ``"pair"``, a column of the table, an array of labels that broadcasts to the cells, one
-            label for each row of the table, or a tuple of two of those for two-way clustering.
+            ``{"use_correction": False}`` turns off the small-sample correction, and makes
+            ``"pair"`` the default. ``"cluster"`` needs ``"groups"``: ``"sender"``, ``"receiver"``,
+            ``"layer"``, ``"pair"``, a column of the table, an array of labels that broadcasts to
+            the cells, one label for each row of the table, or a tuple of two of those for two-way
+            clustering.
         bias_correction : bool
             Subtract the second-order bias from all estimates.
         start_params : LSMResults, optional

@@ -134,7 +134,7 @@ class Invariances(NamedTuple):
     @classmethod
     def affine(cls, positions: Array, active: Array, centred: bool = True) -> "Invariances":
         """Any linear map of the positions and, if they are ``centred``, any shift."""
-        basis = stack(positions, centred * active[None].astype(float))
+        basis = stack(positions, centred * (active[None] > 0).astype(float))
         return cls(
             basis, np.outer(np.ones(len(positions), bool), [True] * len(positions) + [centred])
         )

@@ -18,15 +18,15 @@ def normalize(structure: Structure, nodes: Sides, centred: bool = True) -> Struc
     """
     structure = structure.standardized(nodes.rows, nodes.columns, centred)
     axes = []
-    for side in (structure, structure.transposed):
+    for side, weights in zip((structure, structure.transposed), nodes, strict=True):
         directions = leading_directions(side_by_side(side.connection), len(side.sender))
-        axes.append(skew_signs(directions @ side.sender)[:, None] * directions)
+        axes.append(skew_signs(directions @ side.sender, weights)[:, None] * directions)
     return structure.rotated(*axes)
 
 
-def skew_signs(positions: Array) -> Array:
+def skew_signs(positions: Array, weights: Array | float = 1.0) -> Array:
     """The signs that give each dimension a positive third moment."""
-    return np.where(np.sum(positions**3, axis=1) < 0, -1.0, 1.0)
+    return np.where(np.sum(weights * positions**3, axis=1) < 0, -1.0, 1.0)
 
 
 def with_signs_of(structure: Structure, reference: Structure) -> Structure:
@@ -123,10 +123,10 @@ def standardized_direction(
 
     Only the positions and the connection matrices of the result are meaningful.
     """
-    for active in nodes:
-        count = active.sum()
-        along = direction.sender @ at.sender.T / count
-        rest = direction.sender - centred * (direction.sender @ active / count)[:, None] * active
+    for weights in nodes:
+        shares = weights / weights.sum()
+        along = direction.sender * shares @ at.sender.T
+        rest = direction.sender - centred * (direction.sender @ shares)[:, None] * (weights > 0)
         direction = direction._replace(
             sender=rest - along @ at.sender,
             connection=direction.connection + along.T @ at.connection,

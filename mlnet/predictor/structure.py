@@ -83,10 +83,10 @@ class Structure(NamedTuple):
         )
 
     def standardized(self, senders: Array, receivers: Array, centred: bool = True) -> "Structure":
-        """The same predictor with positions orthonormal, and centred, over the marked nodes."""
+        """The same predictor with positions orthonormal, and centred, under the nodes' weights."""
         structure = self
-        for active in (senders, receivers):
-            positions, mean, root = standardize(structure.sender, active, centred)
+        for weights in (senders, receivers):
+            positions, mean, root = standardize(structure.sender, weights, centred)
             moved = mean @ structure.connection @ structure.receiver
             structure = structure._replace(
                 sender=positions,
@@ -125,13 +125,16 @@ class Structure(NamedTuple):
 
 
 def standardize(
-    positions: Array, active: Array, centred: bool = True
+    positions: Array, weights: Array, centred: bool = True
 ) -> tuple[Array, Array, Array]:
-    """Write ``positions = mean + root @ standard`` on the active nodes; return all three."""
-    count = active.sum()
-    mean = centred * positions @ active / count
-    rest = (positions - mean[:, None]) * active
-    covariance = rest @ rest.T / count
+    """Write ``positions = mean + root @ standard`` on the nodes with a weight; return all three.
+
+    The standard positions have the weighted mean zero and the weighted covariance ``I``.
+    """
+    total = weights.sum()
+    mean = centred * positions @ weights / total
+    rest = (positions - mean[:, None]) * (weights > 0)
+    covariance = (rest * weights) @ rest.T / total
     return matrix_power(covariance, -0.5) @ rest, mean, matrix_power(covariance, 0.5)
 
 

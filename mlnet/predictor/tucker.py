@@ -1,6 +1,7 @@
 """The full model: shared positions, a matrix per layer, free degree effects and covariates."""
 
-from typing import NamedTuple
+from copy import copy
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -42,8 +43,9 @@ class Tucker(Predictor):
     ----------
     like
         Any structure of the right shape.
-    nodes : (n,) bool each
-        The senders and the receivers that have usable cells.
+    nodes : (n,) each
+        The weights of the senders and of the receivers in the normalisation; zero, or false, for
+        those without usable cells.
     symmetric
         Keep the two sides equal, for an undirected network.
     common
@@ -67,6 +69,12 @@ class Tucker(Predictor):
         super().__init__([part.shape for part in like])
         self.nodes, self.symmetric, self.common = nodes, symmetric, common
         self._absorbed, self.centred_layers = absorbed, layers if absorbed else None
+
+    def with_weights(self, nodes: Sides) -> Self:
+        """The same predictor under another normalisation of the positions."""
+        changed = copy(self)
+        changed.nodes = nodes
+        return changed
 
     def packed(self, structure: Structure) -> Array:
         """The parameters that come nearest to a structure of this rank."""

@@ -5,9 +5,9 @@ over the layers. That gives one matrix of evidence for it. If the dimension is n
 that matrix are independent with random signs, whatever their tails and whatever the dependence
 within a pair. Once its rows and columns are scaled to unit variance (Landa, Zhang and Kluger 2022),
 such a matrix has a spectral norm of about ``sqrt(n1) + sqrt(n2)`` at most (Bandeira and van Handel
-2016), which is what flipping the signs of whole pairs would simulate. The free choice of a path adds
-``sqrt(T)`` times the noise of a single layer. A dimension's clarity is the squared ratio of its own
-size in the scaled matrix to that edge.
+2016), which is what flipping the signs of whole pairs would simulate. The free choice of a path
+adds ``sqrt(T)`` times the noise of a single layer. A dimension's clarity is the squared ratio of
+its own size in the scaled matrix to that edge.
 """
 
 from collections.abc import Iterator
@@ -62,7 +62,7 @@ def clarity(
     if not source.symmetric:
         reverse = _components(structure.transposed, Sides(*weights[::-1]), centred, absorbed)
         components += [_Component(path, theta, phi) for path, phi, theta in reverse]
-    n_paths = (not common) * np.count_nonzero(weights.rows.any(axis=1))
+    n_paths = 0 if common else int(np.count_nonzero(weights.rows.any(axis=1)))
     ratios, size = [], max(1, MAX_PAIRS_PER_SWEEP // source.n_pairs)
     for start in range(0, len(components), size):
         batch = components[start : start + size]

@@ -12,6 +12,7 @@ from mlnet.results.protocol import Model
 
 #: The keywords that each type takes.
 COV_TYPES = {
+    "dyadic": ("use_correction",),
     "pair": ("use_correction",),
     "cluster": ("use_correction", "groups"),
     "HC0": (),
@@ -23,7 +24,8 @@ def choose_grouping(
     model: Model, cov_type: str | None, cov_kwds: Mapping[str, Any] | None, method: str | None
 ) -> Grouping:
     """Check the options, and number the clusters that they name."""
-    default = "HC0" if method == "published" else "pair"
+    plain = not dict(cov_kwds or {}).get("use_correction", True)
+    default = "HC0" if method == "published" else "pair" if plain else "dyadic"
     chosen = one_of(default if cov_type is None else cov_type, COV_TYPES, "cov_type")
     options, known = dict(cov_kwds or {}), COV_TYPES[chosen]
     if options and not known:

@@ -25,10 +25,10 @@ from mlnet.inference.covariance.sandwich import Sandwich
 from mlnet.inference.estimate import Estimate
 from mlnet.optimize.point import FittedPredictor
 from mlnet.optimize.refit import refit_effects
-from mlnet.residuals.variance_power import error_ratio, variance_power
 from mlnet.predictor.blocks import reciprocal
 from mlnet.predictor.effects import layer_means, share_levels
 from mlnet.predictor.structure import Structure
+from mlnet.residuals.variance_power import error_ratio, variance_power
 from mlnet.results.protocol import Model
 
 

@@ -1,5 +1,7 @@
 """What a reader of the results has to be told, in words."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 import pandas as pd
 
@@ -8,6 +10,11 @@ from mlnet.inference.covariance.sandwich import Sandwich
 from mlnet.results.fit import FittedModel
 from mlnet.results.hypothesis import format_pvalue
 
+if TYPE_CHECKING:
+    from mlnet.results.lsm import LSMResults
+
+#: An allowance is mentioned from this share of a variance.
+MIN_SHARE = 0.1
 #: Two axes are weakly identified if their rotation has a larger standard error, in radians.
 MAX_ANGLE_BSE = 0.2
 #: Starts that end this close, in log-likelihood over dispersion, agree.
@@ -108,6 +115,31 @@ def unclear(fitted: FittedModel) -> str:
     )
 
 
+def hidden_dimensions(results: "LSMResults") -> str:
+    count = len(results.estimate.structure.coef)
+    allowed = np.diag(results.covariance.hidden_variance(np.eye(count)))
+    if not (widened := allowed > MIN_SHARE * results.covariance.coef.variance[0]).any():
+        return ""
+    return (
+        f"The intervals of {listed(pd.Index(results.layout.covariates), widened)} are widened by "
+        "the bias that a latent dimension too weak to be detected could leave: such a dimension "
+        "can hide in a covariate that has nearly low rank itself."
+    )
+
+
+def node_weights(fitted: FittedModel) -> str:
+    if (weights := fitted.estimate.node_weights) is None:
+        return ""
+    sides = zip(fitted.model.network.nodes, fitted.sample.nodes, weights, strict=True)
+    noisy = [nodes[active & (weight < 1)] for nodes, active, weight in sides]
+    if not len(names := noisy[0].append(noisy[1]).unique()):
+        return ""
+    return (
+        "Nodes with very noisy positions count less in the positions' mean and scale: "
+        f"{listed(names, np.arange(len(names)))}."
+    )
+
+
 def degree_test(fitted: FittedModel) -> str:
     if fitted.model.form.degree_rank is None:
         return ""
@@ -122,7 +154,7 @@ def degree_test(fitted: FittedModel) -> str:
 def chosen_ranks(chosen: bool) -> str:
     if not chosen:
         return ""
-    return "The ranks that were not given were chosen on held-out pairs; see select_rank."
+    return "The ranks that were not given were chosen from the data; see select_rank."
 
 
 def family(fitted: FittedModel) -> str:

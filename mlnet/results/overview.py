@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from mlnet._typing import Array
 from mlnet.report.summary import Summary, Table
 from mlnet.report.tables import MAX_ROWS, estimates_table, header_table, number
 from mlnet.results import notes
@@ -19,7 +20,6 @@ def summarize(results: "LSMResults", alpha: float) -> Summary:
     """A report whose length does not grow with the number of layers."""
     layout, fitted = results.layout, results.fitted
     changes, n_pairs = results.largest_changes
-    tables = [_header(results)]
     remarks = [notes.convergence(fitted)]
 
     covariates = np.arange(len(layout.covariates))
@@ -28,6 +28,7 @@ def summarize(results: "LSMResults", alpha: float) -> Summary:
         layers = np.array(changes[0][:2])
     entries = np.concatenate([layout.of_layer(layer) for layer in layers.tolist()])
     shown = np.concatenate([covariates[:MAX_ROWS], entries[:MAX_ROWS]])
+    tables = [_header(results, shown)]
     if len(shown):
         tables.append(estimates_table(results, shown, alpha))
     if len(shown) < len(layout.names):
@@ -49,6 +50,8 @@ def summarize(results: "LSMResults", alpha: float) -> Summary:
         notes.orthogonality(fitted),
         notes.omitted(fitted),
         notes.unclear(fitted),
+        notes.hidden_dimensions(results),
+        notes.node_weights(fitted),
         notes.pair_effects(fitted),
         notes.chosen_ranks(results.ranks_chosen),
         notes.family(fitted),
@@ -64,14 +67,14 @@ def summarize(results: "LSMResults", alpha: float) -> Summary:
     return Summary(tables, [remark for remark in remarks if remark])
 
 
-def _header(results: "LSMResults") -> Table:
+def _header(results: "LSMResults", shown: Array) -> Table:
     model, network = results.model, results.model.network
     order = np.arange(len(model.layers)) if network.sequence is None else network.sequence
     first, last = (results.layout.layers[layer] for layer in order[[0, -1]])
     covariance: str = results.cov_type
     if covariance == "cluster":
         covariance += ", two-way" if len(results.grouping.groups) == 2 else ", one-way"
-    elif covariance == "pair":
+    elif covariance in ("dyadic", "pair"):
         covariance += f", {results.plan.influence}{' CR3' * results.use_t}"
     families = {
         f"{type(m.family).__name__} ({type(m.family.link).__name__})"
@@ -114,7 +117,16 @@ def _header(results: "LSMResults") -> Table:
         if np.ptp(scales)
         else f"{scales.max():.5g}",
     }
+    if np.isfinite(results.covariance.max_df):
+        left["No. Clusters"] = f"{results.covariance.max_df + 1:,.0f}"
+        right["Df of t"] = _span(results.df_inference.to_numpy()[shown])
     return header_table(left, right, "Multilayer Latent Space Model Results")
+
+
+def _span(df: Array) -> str:
+    if not len(df := df[np.isfinite(df)]):
+        return "none"
+    return " to ".join(dict.fromkeys(f"{end:,.0f}" for end in (df.min(), df.max())))
 
 
 def _ranks(pair: tuple[int, int]) -> str:

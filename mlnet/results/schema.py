@@ -261,6 +261,7 @@ INFLUENCE = record(
     normalised="normalised",
     receiver_predictor=("receiver_surface", PREDICTOR),
     centred_layers="centred_layers",
+    hidden_bias="hidden_bias",
 )
 
 # The estimates.
@@ -308,6 +309,7 @@ ESTIMATE = record(
     degree_test=("degree_test", SCORE_TEST),
     orthogonality=("orthogonality", ORTHOGONALITY),
     scale="scale",
+    node_weights=("node_weights", SIDES),
 )
 
 # The covariance, and what else needs the cells.

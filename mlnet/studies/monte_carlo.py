@@ -224,7 +224,9 @@ class _Study(NamedTuple):
         true = truth.structure
         if truth.pair_effects is not None:
             true = true._replace(connection=true.connection - true.connection.mean(axis=0))
-        true = normalize(true, results.sample.nodes, results.model.form.centred)
+        true = normalize(
+            true, results.estimate.node_weights or results.sample.nodes, results.model.form.centred
+        )
         true = with_signs_of(true, results.estimate.structure)
         values, interval = (
             results.layout.series(true.coef, true.connection),

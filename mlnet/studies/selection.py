@@ -35,10 +35,14 @@ class RankSelection:
     layer_rank : int
         The rank of the connection matrices across the layers.
     criterion : str
-        ``"held-out"`` or ``"bic"``.
+        ``"clarity"``, ``"held-out"`` or ``"bic"``.
+    clarity : Series
+        For each rank that was fitted to all pairs, the clarity of its weakest dimension. Above 1,
+        it is stronger than noise could make it. Empty under the other criteria.
     table : DataFrame
-        One row for each candidate, in the order tried. ``held_out`` is its mean deviance on the
-        held-out cells and ``bic`` its information criterion on the others; lower is better.
+        One row for each candidate that was fitted with pairs held out, in the order tried.
+        ``held_out`` is its mean deviance on the held-out cells and ``bic`` its information
+        criterion on the others; lower is better. Empty with pair effects.
     """
 
     def __init__(
@@ -47,6 +51,7 @@ class RankSelection:
         self.rank, self.degree_rank = choice.form.rank, choice.form.degree_rank
         self.layer_rank, self.criterion = choice.layer_rank, criterion
         self._sample, self._likelihood = sample, likelihood
+        self.clarity = pd.Series(choice.clarities, name="clarity", dtype=float).rename_axis("rank")
         self.table = pd.DataFrame(
             {
                 "k1": trial.form.rank[0],
@@ -90,14 +95,19 @@ class RankSelection:
 
     def __repr__(self) -> str:
         figures = f"rank={self.rank}, degree_rank={self.degree_rank}, layer_rank={self.layer_rank}"
-        table = self.table.to_string(index=False, formatters={"bic": "{:.1f}".format})
-        return f"Chosen by the {self.criterion} criterion: {figures}\n{table}"
+        lines = [f"Chosen by the {self.criterion} criterion: {figures}"]
+        if len(self.clarity):
+            each = ", ".join(f"{value:.2f} at rank {k}" for k, value in self.clarity.items())
+            lines.append(f"Clarity of the weakest dimension: {each}")
+        if len(self.table):
+            lines.append(self.table.to_string(index=False, formatters={"bic": "{:.1f}".format}))
+        return "\n".join(lines)
 
 
 def select_rank(
     model_or_data: Any,
     *,
-    criterion: Criterion = "held-out",
+    criterion: Criterion = "clarity",
     max_rank: int = MAX_RANK,
     policy: Policy | None = None,
     rng: Any = 0,
@@ -106,17 +116,20 @@ def select_rank(
 ) -> RankSelection:
     """Choose ``k1``, ``k2``, the degree ranks and the layer rank.
 
-    A fifth of the pairs is held out. Each rank is raised for as long as that predicts them better,
-    by two standard errors, and is then lowered on each side for as long as that does no harm.
+    Latent dimensions are added for as long as they stand clear of the noise in the residuals. For
+    the other ranks a fifth of the pairs is held out. Each is raised for as long as that predicts
+    them better, by two standard errors, and is then lowered for as long as that does no harm.
 
     Parameters
     ----------
     model_or_data : model, results or array
         Whatever ranks a model was given are ignored, except that ``degree_rank=0`` is kept, as are
         free degree effects where covariates or a common matrix need them.
-    criterion : {"held-out", "bic"}
-        The information criterion takes cells to be independent, and chooses too many dimensions
-        where pairs persist.
+    criterion : {"clarity", "held-out", "bic"}
+        ``"held-out"`` chooses the latent ranks by prediction too, which misses dimensions where a
+        few large flows make up the deviance. It is what `Mode3LSM` and models without degree
+        effects always use. ``"bic"`` takes cells to be independent, and chooses too many
+        dimensions where pairs persist. With pair effects only ``"clarity"`` applies.
     max_rank : int
         The most dimensions, and the most degree factors, on each side.
     policy : Policy, optional
@@ -152,7 +165,7 @@ def select_rank(
         raise TypeError(f"{', '.join(model_kwds)} cannot be given together with a model")
     one_of(criterion, get_args(Criterion), "criterion")
     unknown: list[Field] = ["rank"]
-    if model.form.centred and not (model.exog or model.form.common):
+    if model.form.centred and not (model.exog or model.form.common or model.pair_effects):
         unknown.append("degree_rank")
     most, seed = whole_number(max_rank, "max_rank", 1), seed_from(rng)
     with serial_blas():

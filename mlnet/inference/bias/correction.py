@@ -33,6 +33,7 @@ def correct_bias(
     read: Callable[[Sequence[Array]], Structure],
     position_variances: Callable[[Structure], Sides],
     sample: Sample,
+    node_weights: Sides,
     flips: bool,
     settings: Settings,
 ) -> Structure:
@@ -49,11 +50,11 @@ def correct_bias(
     flips
         Take the expectations over sign flips. All fits flip the same pairs.
     """
-    policy, seed, tol = settings.policy, settings.seed, settings.stopping.tol
+    policy, tol = settings.policy, settings.stopping.tol
 
     def corrected(fit: Diagnosed, n_jobs: int) -> tuple[Array, list[Array]]:
         point, dispersion = fit.point, fit.diagnostics.dispersion
-        score, errors = flip_residuals(fit, sample, seed, policy) if flips else (fit.bias_score, [])
+        score, errors = flip_residuals(fit, sample, policy) if flips else (fit.bias_score, [])
         if point.problem.source.absorbed and policy.absorbed_bias:
             score = score + absorbed_bias_score(point, dispersion, policy)
         return _subtract_bias(point, score, tol * dispersion, fit.trust, policy), errors
@@ -67,7 +68,7 @@ def correct_bias(
         variances = simulated_position_variances(read, [fit.point.params for fit in fits], errors)
     else:
         variances = position_variances(structure)
-    return deflated(structure, variances, sample.nodes, policy)
+    return deflated(structure, variances, node_weights, policy)
 
 
 def _subtract_bias(

@@ -24,9 +24,10 @@ MAX_NODE_VARIANCE = 2.0
 def deflated(structure: Structure, variances: Sides, nodes: Sides, policy: Policy) -> Structure:
     """Undo that growth. ``variances`` holds each node's covariance, ``(k, k, n)`` on each side."""
     factors = []
-    for variance, active in zip(variances, nodes, strict=True):
-        by_node = np.moveaxis(variance, -1, 0)[active]
-        noise = matrix_function(by_node, lambda v: v.clip(0, MAX_NODE_VARIANCE)).mean(axis=0)
+    for variance, weights in zip(variances, nodes, strict=True):
+        by_node = np.moveaxis(variance, -1, 0) * weights[:, None, None]
+        noise = matrix_function(by_node, lambda v: v.clip(0, MAX_NODE_VARIANCE)).sum(axis=0)
+        noise /= weights.sum()
         factors.append(
             matrix_function(noise, lambda v: np.sqrt(1 - v.clip(0, policy.max_position_noise)))
         )

@@ -4,8 +4,8 @@ With ``e`` a pair's error and ``g`` the sum of the errors of a node's pairs, the
 covariance is ``sum e e' + X``, where ``X = sum g g' - 2 sum e e'`` holds the products of different
 pairs at one node (Fafchamps and Gubert 2007; Aronow, Samii and Assenova 2015). From a few dozen
 nodes ``X`` is as noisy as the covariance itself, and need not be positive. So only its share ``s``
-of ``sum g g'`` is estimated, and that is shrunk towards zero by its own sampling variance. The nodes
-then enter the sandwich as further groups, with the errors ``sqrt(s) g``.
+of ``sum g g'`` is estimated, and that is shrunk towards zero by its own sampling variance. The
+nodes then enter the sandwich as further groups, with the errors ``sqrt(s) g``.
 """
 
 import numpy as np
@@ -47,9 +47,10 @@ def connection_shocks(by_node: Array, by_pair: Array, of_mean: Array, informatio
 
 
 def coefficient_shocks(errors: Array, source: Source) -> Array:
-    """``(p, nodes)``: what the nodes add to the coefficients, whose pairs have ``(p, pairs)`` errors.
+    """``(p, nodes)``: what the nodes add to the coefficients, from their errors ``(p, pairs)``.
 
-    Each principal direction of ``X`` has its own share, since slopes may vary in one covariate only.
+    Each principal direction of ``X`` has its own share, since slopes may vary in one covariate
+    only.
     """
     incidence, count = _incidence(source), len(errors)
     covariance = errors @ errors.T

@@ -10,7 +10,9 @@ from mlnet.engine.source import Cells, Source
 from mlnet.inference.influence.base import CellFunctions, Influence
 from mlnet.optimize.point import FittedPredictor
 
-CovType = Literal["pair", "HC0", "nonrobust", "cluster"]
+CovType = Literal["dyadic", "pair", "HC0", "nonrobust", "cluster"]
+#: Every other pair is at two nodes. With this at both its ends, a self-loop's square counts twice.
+LOOP_WEIGHT = 0.5**0.5
 
 
 class Grouping(NamedTuple):
@@ -35,7 +37,7 @@ class Grouping(NamedTuple):
     @property
     def clustered(self) -> bool:
         """Whether a group may hold cells of several layers."""
-        return self.cov_type in ("pair", "cluster")
+        return self.cov_type in ("dyadic", "pair", "cluster")
 
 
 def cell_scores(
@@ -111,6 +113,17 @@ class PairBlock:
             return self.errors(functions)
         halves = [functions.through_layers(half, scores[:, 0]) for half, scores in self.halves]
         return self._folded(halves[0], halves[-1].mT)[None]
+
+    def node_sums(self, errors: Array) -> tuple[Array, Array]:
+        """Sum the errors ``(..., pairs)`` for the node of each of its rows, and of each column."""
+        rows, columns = self._tile.shape[1:]
+        if self._own_mirror and not self._source.bipartite:
+            square = np.zeros((*errors.shape[:-1], rows * columns), errors.dtype)
+            square[..., np.flatnonzero(np.tri(rows))] = errors
+            square[..., :: rows + 1] *= LOOP_WEIGHT
+            errors = square
+        errors = errors.reshape(*errors.shape[:-1], rows, columns)
+        return errors @ np.ones(columns, errors.dtype), np.ones(rows, errors.dtype) @ errors
 
     def _folded(self, values: Array, mirrored: Array) -> Array:
         """Add the two directions of each pair, in place, and list the pairs."""

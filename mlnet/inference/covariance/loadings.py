@@ -24,8 +24,8 @@ class Loadings(NamedTuple):
         A cell's influence on the first of those.
     normalisation : (T, r, k1 k2)
         Takes the direct errors to the others.
-    coef, angles : (p, S) and (angles, S)
-        For the user's coefficients, and for the angles of the normalising rotation.
+    coef, conditioned, angles : (p, S), (p, S) and (angles, S)
+        For the user's coefficients, the conditioned ones, and the angles of the normalisation.
     connection : (T, k1 k2, S)
     compared : (T, k1 k2, S)
         ``connection`` without the error in the axes, on which a comparison of whole matrices does
@@ -40,6 +40,7 @@ class Loadings(NamedTuple):
     directions: CellFunctions | None
     normalisation: Array
     coef: Array
+    conditioned: Array
     angles: Array
     connection: Array
     compared: Array
@@ -67,11 +68,13 @@ class Loadings(NamedTuple):
             compared = connection + _axes_error(influence, structure, nodes)
         else:
             compared = with_rotation(response[0], turns[0] * (np.arange(len(angles)) >= n_angles))
-        coef = basis @ shared.coef if shared else basis
+        coef = shared.coef if shared else basis
+        conditioned = np.pad(coef, ((0, 0), (0, len(angles))))
         return cls(
             shared.directions if shared else None,
             rotation.angles,
-            np.pad(coef, ((0, 0), (0, len(angles)))),
+            basis @ conditioned,
+            conditioned,
             angles[:n_angles],
             connection,
             compared,

@@ -1,7 +1,7 @@
 """The one covariance estimator: the sum over independent groups of their squared errors.
 
-Groups are pairs, the user's clusters, or single cells. Only the diagonal blocks are formed at once.
-The covariance of any other contrast is computed when a test asks for it.
+Groups are pairs, pairs and nodes, the user's clusters, or single cells. Only the diagonal blocks
+are formed at once. The covariance of any other contrast is computed when a test asks for it.
 """
 
 from collections.abc import Iterable, Iterator
@@ -19,6 +19,7 @@ from mlnet.inference.covariance.blocks import (
     fourth_powers,
     wishart_df,
 )
+from mlnet.inference.covariance.dyadic import coefficient_shocks, connection_shocks
 from mlnet.inference.covariance.groups import Grouping
 from mlnet.inference.covariance.loadings import Loadings
 from mlnet.inference.covariance.sums import Squares, cluster_errors, direct_errors
@@ -84,12 +85,32 @@ class Sandwich:
         self.sender, self.receiver = map(whole, squares.nodes, loadings.nodes, (0, 0))
         self.angle_bse = np.sqrt(np.vecdot(loadings.angles @ squares.shared, loadings.angles))
         self._clusters: list[tuple[Array, Array]] = []
+        self._shocks: GroupErrors | None = None
         if grouping.groups:
             self._sum_clusters(policy)
+        if grouping.cov_type == "dyadic":
+            self._add_node_shocks()
+        self.coef.blocks[:] += self.hidden_variance(np.eye(len(structure.coef)))
         if influence.extra_variance is not None:
             parts = (self.connection, self.sender, self.receiver)
             for part, extra in zip(parts, influence.extra_variance, strict=True):
                 part.blocks[:] += extra
+
+    def _add_node_shocks(self) -> None:
+        influence, squares = self.influence, self._squares
+        by_pair = self._loadings.conditioned @ squares.by_pair
+        coef = influence.conditioning.basis @ coefficient_shocks(by_pair, influence.surface.source)
+        sums = squares.by_node, squares.direct.variance, squares.of_mean
+        self._shocks = GroupErrors(coef, connection_shocks(*sums, influence.information.connection))
+        self.coef.add(VarianceBlocks.of(coef[None]))
+        self.connection.add(VarianceBlocks.of(self._shocks.entries))
+
+    def hidden_variance(self, weights: Array) -> Array:
+        """A bound on a bias counts as two standard errors, so that a 95% interval reaches it."""
+        bounds = self.influence.hidden_bias
+        if bounds is None or not self.grouping.corrected:
+            return np.zeros((len(weights),) * 2)
+        return gram(weights @ self.influence.conditioning.basis @ bounds / 2)
 
     def _sum_clusters(self, policy: Policy) -> None:
         ways = list(self.grouping.groups)
@@ -138,6 +159,8 @@ class Sandwich:
             if loadings.any():
                 direct = direct + np.tensordot(loadings.astype(shared.dtype), shared, 1)
             yield GroupErrors(self._loadings.coef @ shared, direct, sign)
+        if self._shocks is not None:
+            yield self._shocks._replace(entries=self._shocks.entries[layers])
 
     def _layer_loadings(self, rotation_error: bool) -> Array:
         return self._loadings.connection if rotation_error else self._loadings.compared
@@ -159,7 +182,7 @@ class Sandwich:
             matrix += _through_shared(loadings, cross, squares.shared)
         if self.influence.extra_variance is not None:
             matrix += contrasts.within_layers(self.influence.extra_variance.connection)
-        return matrix
+        return matrix + self.hidden_variance(contrasts.coef)
 
     def of_combinations(
         self, mix: sparse.csr_array, entries: Array, rotation_error: bool

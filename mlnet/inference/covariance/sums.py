@@ -15,6 +15,7 @@ from mlnet.engine.source import Cells, Source
 from mlnet.engine.sweep import sweep
 from mlnet.engine.tiles import Tile, by_pair_block
 from mlnet.inference.covariance.blocks import VarianceBlocks, fourth_powers
+from mlnet.inference.covariance.dyadic import layer_weights
 from mlnet.inference.covariance.groups import (
     Grouping,
     PairBlock,
@@ -43,6 +44,9 @@ class Squares:
         Each pair's shared errors, if the groups are pairs.
     n_pairs : int
         How many pairs have a score.
+    by_node, of_mean : (T, k1 k2, nodes) and (k1 k2,)
+        For the dyadic covariance: the direct errors of each node's pairs, summed, and the squares
+        of the pairs' direct errors in the mean layer. A bipartite network's receivers come last.
     """
 
     def __init__(self, influence: Influence, grouping: Grouping, loadings: Loadings) -> None:
@@ -60,6 +64,10 @@ class Squares:
         dtype = float if loadings.exact else source.dtype
         self.by_pair = np.zeros((n_shared, grouping.clustered * count_pairs(source)), dtype)
 
+        first_receiver = source.bipartite * source.shape[1]
+        n_nodes = (grouping.cov_type == "dyadic") * (first_receiver + source.shape[2])
+        self.by_node, self.of_mean = np.zeros((n_layers, n_entries, n_nodes)), np.zeros(n_entries)
+
         tiles = _tiles(source, loadings, by_layer=not grouping.clustered)
         kernel = partial(_block_squares, influence, grouping, loadings)
         for tile, part in sweep(source, kernel, tiles):
@@ -74,6 +82,11 @@ class Squares:
                 self.by_pair[:, part.pairs] = part.by_pair
                 self.coef_fourth += fourth_powers(loadings.coef @ part.by_pair)
                 self.n_pairs += part.n_pairs
+            if part.dyadic:
+                rows, columns, of_mean = part.dyadic
+                self.by_node[..., tile.rows] += rows
+                self.by_node[..., first_receiver:][..., tile.columns] += columns
+                self.of_mean += of_mean
 
 
 class _BlockSquares(NamedTuple):
@@ -84,6 +97,7 @@ class _BlockSquares(NamedTuple):
     pairs: Array | None = None
     by_pair: Array = np.zeros(0)
     n_pairs: int = 0
+    dyadic: tuple[Array, ...] = ()
 
 
 def _block_squares(
@@ -108,7 +122,14 @@ def _block_squares(
         errors = (np.tensordot(side, shared, 1) for side in loadings.nodes)
         nodes = [[VarianceBlocks(np.zeros(1), fourth_powers(side)) for side in errors]]
     cross = np.tensordot(direct, shared, (2, 1))
-    return _BlockSquares(squares, cross, gram(shared), nodes, block.pairs, shared, block.n_used)
+    dyadic: tuple[Array, ...] = ()
+    if grouping.cov_type == "dyadic":
+        weights = layer_weights(influence.information.connection).astype(direct.dtype)
+        mean = (weights.T[:, None] @ direct.swapaxes(0, 1))[:, 0]
+        dyadic = *block.node_sums(direct), np.vecdot(mean, mean)
+    return _BlockSquares(
+        squares, cross, gram(shared), nodes, block.pairs, shared, block.n_used, dyadic
+    )
 
 
 def _node_squares(

@@ -46,6 +46,8 @@ class Expansion(ABC):
     ----------
     fits
         One for each point of the maximum.
+    node_weights
+        How much each sender and each receiver counts in the normalisation.
     dominated
         Set by `influence`; see `Plan`.
     """
@@ -61,6 +63,7 @@ class Expansion(ABC):
     ) -> None:
         self.maximum, self.design, self.form, self.settings = maximum, design, form, settings
         self.sample, self.policy = design.sample, settings.policy
+        self.node_weights = self.sample.nodes
         self._diagnose()
 
     @abstractmethod
@@ -94,13 +97,15 @@ class Expansion(ABC):
         """What is `read`, less its bias."""
         flips = self.bias_method == "sign flips"
         return correct_bias(
-            self.fits, self.read, self.position_variances, self.sample, flips, self.settings
+            self.fits,
+            self.read,
+            self.position_variances,
+            self.sample,
+            self.node_weights,
+            flips,
+            self.settings,
         )
 
     def reported(self, structure: Structure) -> Structure:
         """The same estimates on the axes on which they are reported."""
-        return normalize(structure, self.sample.nodes, self.form.centred)
-
-    def noise_levels(self, uncorrected: Structure) -> Sides:
-        """The dispersion that each side's dimensions are measured against."""
-        return Sides(*(np.full(k, self.diagnostics.dispersion) for k in self.form.rank))
+        return normalize(structure, self.node_weights, self.form.centred)

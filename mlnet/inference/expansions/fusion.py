@@ -56,7 +56,7 @@ class UnfoldingExpansion(Expansion):
         if self.degree_rank[side] >= len(sample.layers):
             return fit, mode, None
         patterns = point.information[side][:, -1, :-1]
-        return fit, mode, degree_scores(point, side, patterns, sample, self.settings.seed)
+        return fit, mode, degree_scores(point, side, patterns, sample)
 
     @property
     def degree_rank(self) -> tuple[int, int]:

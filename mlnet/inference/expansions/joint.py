@@ -10,7 +10,7 @@ from mlnet.design.covariates import check_not_separated
 from mlnet.engine.sweep import Sides
 from mlnet.errors import Refusal
 from mlnet.inference import plan
-from mlnet.inference.absorbed import partial_out_absorbed, serial_inflation
+from mlnet.inference.absorbed import partial_out_absorbed
 from mlnet.inference.bias.derivative import correction_derivative
 from mlnet.inference.degree_test import degree_scores, degree_test, omitted_variance
 from mlnet.inference.diagnostics import diagnose
@@ -24,6 +24,8 @@ from mlnet.inference.influence.jacobian import Jacobian
 from mlnet.inference.influence.joint import JointFit, joint_influence, node_regressors
 from mlnet.inference.influence.sparse_layers import saturation
 from mlnet.inference.leverage import Leverage, predictor_variance
+from mlnet.inference.node_weights import node_weights
+from mlnet.optimize.point import Point
 from mlnet.predictor.mode3 import Mode3, Mode3Blocks
 from mlnet.predictor.node_blocks import PositionedBlocks
 from mlnet.predictor.structure import Structure
@@ -34,7 +36,7 @@ class JointExpansion(Expansion):
     """The bias is that of the whole maximum. All else sees it with absorbed effects held fixed."""
 
     def _diagnose(self) -> None:
-        (whole,), sample, policy = self.maximum.points, self.sample, self.policy
+        whole, sample, policy = self._renormalised(self.maximum.points[0]), self.sample, self.policy
         point, conditioning = whole, self.design.conditioning
         directions = self._coef_directions = coefficient_directions(whole)
         check_not_separated(whole, directions, self.design)
@@ -63,9 +65,19 @@ class JointExpansion(Expansion):
             point, jacobian, leverage, conditioning, dispersion, saturated, corrected, derivative
         )
 
+    def _renormalised(self, point: Point) -> Point:
+        """The same maximum, with the noisiest nodes counting less in the normalisation."""
+        problem, weights = point.problem, node_weights(point, self.sample.nodes, self.policy)
+        assert isinstance(problem.predictor, Tucker)
+        if self.form.mode3 or all(map(np.array_equal, weights, self.sample.nodes)):
+            return point
+        point.release()
+        predictor, self.node_weights = problem.predictor.with_weights(weights), weights
+        return Point(replace(problem, predictor=predictor), predictor.retract(point.params))
+
     def read(self, params: Sequence[Array]) -> Structure:
         structure = self._predictor.plain(params[0])
-        return structure.standardized(*self.sample.nodes, centred=self.form.centred)
+        return structure.standardized(*self.node_weights, centred=self.form.centred)
 
     def position_variances(self, structure: Structure) -> Sides:
         sides = zip((self._blocks.senders, self._blocks.receivers), self.form.rank, strict=True)
@@ -92,18 +104,6 @@ class JointExpansion(Expansion):
         layers = self._predictor.centred_layers
         return replace(influence, jackknife_scores=scores, centred_layers=layers)
 
-    def noise_levels(self, uncorrected: Structure) -> Sides:
-        """What persists in a pair is the same in all layers, and harms no comparison of them.
-
-        Absorbed effects remove that part, and the serial correlation that is left then counts.
-        """
-        levels = super().noise_levels(uncorrected)
-        if not self.sample.source.absorbed:
-            return levels
-        sides = zip(levels, (uncorrected, uncorrected.transposed), strict=True)
-        point = self._fit.point
-        return Sides(*(level * serial_inflation(point, side.connection) for level, side in sides))
-
     def _leverage_beyond_blocks(self) -> float:
         """The typical leverage, less that on parameters whose diagonal blocks are exact."""
         jacobian = self._fit.jacobian
@@ -112,10 +112,8 @@ class JointExpansion(Expansion):
 
     def _position_noise(self, reported: Structure) -> float:
         """The share of noise in the noisiest dimension of the positions."""
-        sides = zip(self.position_variances(reported), self.sample.nodes, strict=True)
-        means = (
-            np.einsum("aan->an", variance)[:, active].mean(axis=1) for variance, active in sides
-        )
+        sides = zip(self.position_variances(reported), self.node_weights, strict=True)
+        means = (np.einsum("aan,n->a", variance, own) / own.sum() for variance, own in sides)
         return max(float(side.max(initial=0.0)) for side in means)
 
 
@@ -137,9 +135,7 @@ class Mode3Expansion(JointExpansion):
         for side, rows in enumerate(predictor.effect_patterns(point.params)):
             chain = (blocks.senders, blocks.receivers)[side].chain
             patterns = chain @ point.information[side][:, :-1, -1]
-            self._degree_scores.append(
-                degree_scores(point, side, patterns, self.sample, self.settings.seed, rows)
-            )
+            self._degree_scores.append(degree_scores(point, side, patterns, self.sample, rows))
         self.degree_test = degree_test(self._degree_scores[: 2 - self.sample.source.symmetric])
 
     def influence(self, reported: Structure) -> Influence:

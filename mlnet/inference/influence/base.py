@@ -127,6 +127,8 @@ class Influence:
         The fit whose residuals stand behind the receivers' positions, if it is another one.
     centred_layers : (T,) bool
         The layers whose matrices are reported less their mean.
+    hidden_bias : (p, m)
+        Bounds on the conditioned coefficients' bias; see `mlnet.inference.hidden_dimensions`.
     """
 
     surface: FittedPredictor
@@ -144,6 +146,7 @@ class Influence:
     normalised: bool = True
     receiver_surface: FittedPredictor | None = None
     centred_layers: Array | None = None
+    hidden_bias: Array | None = None
 
     def of_layers(self, layers: Array) -> "Influence":
         """As much of it as the direct errors of some layers' matrices need."""

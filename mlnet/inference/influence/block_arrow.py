@@ -73,7 +73,8 @@ class BlockArrowInverse:
 
         invariances = predictor.pattern(predictor.structure(point.params)).invariances
         constraints = linalg.block_diag(
-            *map(_redundant_directions, invariances), np.zeros((jacobian.n_coef, 0))
+            *map(_redundant_directions, invariances, predictor.nodes),
+            np.zeros((jacobian.n_coef, 0)),
         )
         scale = np.sqrt(reciprocal(np.diag(information)))
         self.shared_inverse = _constrained_inverse(information, scale, constraints, np.linalg.inv)
@@ -110,9 +111,9 @@ class BlockArrowInverse:
         return result
 
 
-def _redundant_directions(invariance: Invariances) -> Array:
+def _redundant_directions(invariance: Invariances, weights: Array) -> Array:
     """``(n k, count)``: the changes of one side's positions that other parameters can undo."""
-    return np.kron(invariance.basis.T, np.eye(len(invariance.redundant)))[
+    return np.kron((invariance.basis * weights).T, np.eye(len(invariance.redundant)))[
         :, invariance.redundant.T.ravel()
     ]
 

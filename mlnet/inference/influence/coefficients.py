@@ -94,13 +94,13 @@ def _with_common_matrix(
     """
     at = predictor.structure(point.params).rotated(*rotations)
     n_layers, k1, k2 = at.connection.shape
-    senders, receivers = (active.sum() for active in predictor.nodes)
+    senders, receivers = (weights / weights.sum() for weights in predictor.nodes)
     targets = np.zeros((k1 * k2, point.params.size))
     for target, (a, b) in zip(targets, np.ndindex(k1, k2), strict=True):
         parts = predictor.structure(target)
-        parts.sender[:] = rotations[0].T @ np.outer(at.connection[0, :, b], at.sender[a]) / senders
-        parts.receiver[:] = (
-            rotations[1].T @ np.outer(at.connection[0, a], at.receiver[b]) / receivers
+        parts.sender[:] = rotations[0].T @ np.outer(at.connection[0, :, b], at.sender[a] * senders)
+        parts.receiver[:] = rotations[1].T @ np.outer(
+            at.connection[0, a], at.receiver[b] * receivers
         )
         parts.connection[:] = np.outer(rotations[0][a], rotations[1][b]) / n_layers
     directions = [

@@ -178,7 +178,7 @@ def _exact_part(factored: BlockArrowInverse, derivative: Blocks) -> SharedInflue
 def _node_counts(fit: JointFit) -> list[int]:
     predictor = fit.point.problem.predictor
     assert isinstance(predictor, Tucker)
-    return [int(active.sum()) for active in predictor.nodes]
+    return [int(np.count_nonzero(weights)) for weights in predictor.nodes]
 
 
 def _information(variance: Array, axes: Array) -> Array:
