@@ -111,3 +111,10 @@ def test_families_that_cannot_be_meant():
         likelihood_for(NegativeBinomial(links.Sqrt()))
     with pytest.raises(ValueError, match="alpha must be positive"):
         likelihood_for(NegativeBinomial(alpha=0))
+
+
+def test_layers_share_a_likelihood_only_if_their_links_are_equal():
+    chosen = [links.Probit(), links.Probit(), links.Cauchy()]
+    chosen += [links.CDFLink(stats.t(df)) for df in (3, 3, 9)]
+    members = likelihood_for([Binomial(link, check_link=False) for link in chosen]).members
+    assert [np.arange(6)[layers].tolist() for _, layers in members] == [[0, 1], [2], [3, 4], [5]]

@@ -10,7 +10,7 @@ import mlnet
 from mlnet import Mode3LSM
 from mlnet.families import Poisson
 from mlnet.inference.influence.jacobian import Jacobian
-from mlnet.inference.sparse_layers import regressor_noise
+from mlnet.inference.influence.sparse_layers import regressor_noise
 from mlnet.optimize import hessian
 from mlnet.optimize.point import Point
 

@@ -5,6 +5,7 @@ from copy import deepcopy
 from typing import Any
 
 import numpy as np
+from scipy import stats
 from statsmodels.genmod import families
 from statsmodels.genmod.families import (
     Binomial,
@@ -97,5 +98,17 @@ def _plain(family: Any, trials: bool) -> Likelihood:
 def _identity(family: Family) -> tuple[Any, ...]:
     """Equal for two instances that describe the same distribution."""
     names = ("alpha", "var_power", "estimated", "eql")
-    link = type(family.link), repr(sorted(vars(family.link).items()))
+    settings = {
+        name: _distribution_identity(value) if name == "dbn" else value
+        for name, value in vars(family.link).items()
+    }
+    link = type(family.link), repr(sorted(settings.items()))
     return type(family), link, *(getattr(family, name, None) for name in names)
+
+
+def _distribution_identity(distribution: Any) -> Any:
+    """One of scipy's distributions by its name and any frozen arguments, which copies share."""
+    if hasattr(distribution, "dist"):
+        return _distribution_identity(distribution.dist), distribution.args, distribution.kwds
+    name = getattr(distribution, "name", "")
+    return name if type(getattr(stats, name, None)) is type(distribution) else distribution

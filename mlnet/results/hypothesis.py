@@ -65,6 +65,19 @@ class WaldTest(ContrastResults):
 
     @classmethod
     def impossible(cls, null: str, reason: str, df: int = 0) -> Self:
+        """A test that cannot be made, whose statistic and p-value are NaN.
+
+        Parameters
+        ----------
+        null, reason : str
+            The hypothesis, and why it cannot be tested, in words.
+        df : int
+            The number of restrictions.
+
+        Returns
+        -------
+        WaldTest
+        """
         return cls(np.nan, df, np.inf, null, reason=reason)
 
     def summary(self, xname: object = None, alpha: float = 0.05, title: object = None) -> str:
