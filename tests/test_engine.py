@@ -97,14 +97,20 @@ def test_packing_the_rows_in_use_changes_nothing(monkeypatch, directed):
     awake = (awake < np.linspace(0.3, 0.7, 8)[:, None]) | (np.arange(8) == 7)[:, None]
     y = data.endog * (awake[:, :, None] & awake[:, None])
     model = mlnet.MultilayerLSM(y, data.exog, rank=2, family=Poisson(), self_loops=True)
-    plain = model.fit(n_starts=1)
+
+    def fitted(kind):
+        # Tiles are chosen at their first use, so all is read under the limits of the fit.
+        results = model.fit(n_starts=1)
+        sources = results.estimate.influence.surface.source, results.sample.source
+        assert {type(tile) for source in sources for tile in source.tiles_in_use} == {kind}
+        return results, str(results.summary())
+
+    plain, plain_summary = fitted(tiles.Tile)
     monkeypatch.setattr(packing, "TILE_OVERHEAD", 8000)
     monkeypatch.setattr(packing, "MAX_RELATIVE_COST", 10)
-    packed = model.fit(n_starts=1)
-    kinds = [{type(tile) for tile in each.sample.source.tiles_in_use} for each in (plain, packed)]
-    assert kinds == [{tiles.Tile}, {packing.PackedTile}]
+    packed, packed_summary = fitted(packing.PackedTile)
     assert_same_fit(packed, plain)
-    assert str(packed.summary()) == str(plain.summary())
+    assert packed_summary == plain_summary
 
 
 @pytest.mark.parametrize("value", [3.0, 0.5, 300.0, np.nan])
