@@ -182,7 +182,7 @@ def test_repeated_entries_of_a_sparse_matrix_add_up(dtype):
         assert_array_equal(MultilayerLSM([layer], rank=0).endog[0], 100 * Y[0])
         graphs = MultilayerEmbedding([layer, layer], rank=1).graphs
         assert_allclose(
-            graphs.energy, MultilayerEmbedding([100.0 * Y[0]] * 2, rank=1).graphs.energy
+            graphs.sum_squares, MultilayerEmbedding([100.0 * Y[0]] * 2, rank=1).graphs.sum_squares
         )
     assert events.nnz == starts[-1]
 

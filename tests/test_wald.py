@@ -12,7 +12,7 @@ from scipy import stats
 
 import mlnet
 from mlnet import blockmodels as bm
-from mlnet.inference.covariance import VarianceBlocks
+from mlnet.inference.covariance.blocks import VarianceBlocks
 from mlnet.results import base
 from mlnet.results.hypothesis import WaldTest
 from mlnet.results.layers.comparisons import Differences
