@@ -46,7 +46,7 @@ def jackknife_scores(
     leverage = np.sum(
         factored.weight * (position_variance.rows.mT @ position_variance.columns), axis=0
     )
-    leverage += _coef_leverage(factored)
+    leverage += _coef_leverage(factored, inverse[0])
     pairs = np.argwhere(
         leverage > policy.negligible_leverage
         if bipartite
@@ -107,15 +107,19 @@ def _solve_pairs(
     ).value
 
 
-def _coef_leverage(factored: BlockArrowInverse) -> Array | float:
-    """Each pair's leverage on the coefficients, were the positions known."""
+def _coef_leverage(factored: BlockArrowInverse, inflation: Array) -> Array | float:
+    """Each pair's leverage on the coefficients, were the positions known.
+
+    It counts against what the layer's own parameters leave of a residual, which is one over the
+    ``inflation``. That is little for a pair that carries most of its nodes' flows.
+    """
     source, count = factored.source, factored.jacobian.n_coef
     if not count:
         return 0.0
     matrix, rows, columns = factored.jacobian.split_own(factored.slopes[..., -count:])
     entries, variance = factored.jacobian.entries, factored.shared_inverse[-count:, -count:]
     total = np.zeros(source.shape[1:])
-    for t, weight in enumerate(factored.weight):
+    for t, weight in enumerate(factored.weight * inflation):
         rest = np.stack([np.broadcast_to(x, source.shape)[t] for x in source.covariates], axis=-1)
         rest -= rows[t, :, None] + columns[t] + np.tensordot(entries, matrix[t], (0, 0))
         total += weight * np.vecdot(rest @ variance, rest)
