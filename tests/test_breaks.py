@@ -5,9 +5,9 @@ from conftest import fit, with_path
 from numpy.testing import assert_allclose
 
 import mlnet
-from mlnet.inference.breaks import series
-from mlnet.inference.breaks.series import Series, simulated_pvalue
-from mlnet.inference.breaks.steps import StepModel
+from mlnet.inference.changes import series
+from mlnet.inference.changes.series import Series, simulated_pvalue
+from mlnet.inference.changes.steps import StepModel
 
 YEARS = {"layers": range(1990, 2020)}
 

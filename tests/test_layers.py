@@ -11,7 +11,7 @@ from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.multivariate import test_mvmean_2indep as hotelling
 
 import mlnet
-from mlnet.inference.breaks.regression import term_test
+from mlnet.inference.changes.regression import term_test
 
 NAMES = [f"mouse {letter}" for letter in "abcdefghijklmnopqrst"]
 

@@ -11,9 +11,9 @@ from scipy import sparse
 from mlnet._typing import Array
 from mlnet.arguments import checked_alpha, near_matches
 from mlnet.errors import Refusal
-from mlnet.inference.breaks.series import Series, simulated_pvalue
-from mlnet.inference.breaks.steps import N_DRAWS, Segmentation, StepModel, date_interval
-from mlnet.inference.breaks.sup_wald import ConstantNull, step_contrasts
+from mlnet.inference.changes.series import Series, simulated_pvalue
+from mlnet.inference.changes.steps import N_DRAWS, Segmentation, StepModel, date_interval
+from mlnet.inference.changes.sup_wald import ConstantNull, step_contrasts
 from mlnet.report.summary import Summary, Table
 from mlnet.results.hypothesis import why_untestable, with_reasons
 from mlnet.results.layers.comparisons import entry_contrasts

@@ -8,7 +8,7 @@ from scipy import sparse, special
 
 from mlnet._typing import Array
 from mlnet.arguments import checked_alpha, near_matches
-from mlnet.inference.breaks.jumps import jump_pvalues
+from mlnet.inference.changes.jumps import jump_pvalues
 from mlnet.inference.covariance.blocks import Contrasts, VarianceBlocks
 from mlnet.inference.wald import wald_pvalue
 from mlnet.predictor.blocks import invert_stack, reciprocal

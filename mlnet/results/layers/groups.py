@@ -9,7 +9,7 @@ import patsy
 from mlnet._typing import Array
 from mlnet.data.formula import build_design, parse, refuse_empty_terms
 from mlnet.errors import Refusal
-from mlnet.inference.breaks.regression import TermTest, term_test
+from mlnet.inference.changes.regression import TermTest, term_test
 from mlnet.report.summary import Summary, Table
 from mlnet.results.hypothesis import not_tested, with_reasons
 from mlnet.results.layers.breaks import BreakTest

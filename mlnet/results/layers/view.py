@@ -10,7 +10,7 @@ import pandas as pd
 from mlnet._typing import Array
 from mlnet.data.labels import as_text, label_number
 from mlnet.data.times import label_times, require_unambiguous
-from mlnet.inference.breaks.series import Series
+from mlnet.inference.changes.series import Series
 from mlnet.inference.covariance.sandwich import Sandwich
 from mlnet.inference.wald import wald_radius
 from mlnet.predictor.blocks import reciprocal

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import fft
 
 from mlnet._typing import Array
-from mlnet.inference.breaks.series import simulated_pvalue
+from mlnet.inference.changes.series import simulated_pvalue
 from mlnet.inference.wald import wald_pvalue
 from mlnet.predictor.blocks import invert_stack
 

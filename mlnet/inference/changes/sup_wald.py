@@ -8,8 +8,8 @@ from scipy import special
 
 from mlnet._typing import Array
 from mlnet.errors import Refusal
-from mlnet.inference.breaks.series import Series, simulated_pvalue, step_design
-from mlnet.inference.breaks.steps import N_DRAWS, Segmentation, date_interval
+from mlnet.inference.changes.series import Series, simulated_pvalue, step_design
+from mlnet.inference.changes.steps import N_DRAWS, Segmentation, date_interval
 from mlnet.inference.wald import wald_pvalue
 from mlnet.predictor.blocks import invert_stack
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from mlnet._typing import Array
-from mlnet.inference.breaks.series import Series
+from mlnet.inference.changes.series import Series
 from mlnet.inference.wald import wald_pvalue
 from mlnet.predictor.blocks import invert_stack
 

@@ -16,7 +16,7 @@ from scipy import linalg
 
 from mlnet._typing import Array
 from mlnet.errors import Refusal
-from mlnet.inference.breaks.series import Series, simulated_pvalue, step_design
+from mlnet.inference.changes.series import Series, simulated_pvalue, step_design
 
 N_DRAWS = 999
 DRAWS_AT_ONCE = 37
