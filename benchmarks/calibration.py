@@ -14,10 +14,10 @@ import mlnet
 
 COVERAGES = ["connection", "L1_1", "positions", "regions", "covariates"]
 BANDS = {
-    "A": dict.fromkeys(COVERAGES, (0.93, 0.97)) | {"size": (0.03, 0.07)},
-    "B": dict.fromkeys(COVERAGES, (0.92, 0.98)) | {"size": (0.0, 0.09)},
+    "A": dict.fromkeys(COVERAGES, (0.93, 0.97)) | {"size": (0.03, 0.07), "power": (0.85, 1)},
+    "B": dict.fromkeys(COVERAGES, (0.92, 0.98)) | {"size": (0.02, 0.09), "power": (0.8, 1)},
 }
-BANDS |= {"C": BANDS["A"], "D": BANDS["B"]}
+BANDS |= {"C": BANDS["A"], "D": BANDS["B"], "E": BANDS["B"], "F": BANDS["B"]}
 COLUMNS = [*COVERAGES, "size", "power", "unanswered"]
 
 
@@ -48,8 +48,8 @@ def main():
         if not re.search(arguments.pattern, " ".join(labels)):
             continue
         draws = max(2, round(arguments.share * setting.draws))
-        table = mlnet.monte_carlo(setting.design(), draws, disp=sys.stderr.isatty(), **setting.kwds)
-        table = table.loc[setting.quantities or table.index]
+        table = mlnet.monte_carlo(**setting.arguments(), draws=draws, disp=sys.stderr.isatty())
+        table = table.filter(setting.quantities or table.index, axis=0)
         bands = BANDS.get(setting.group, {}) | setting.bands
         cells, missed = zip(*(cell(table, quantity, bands) for quantity in COLUMNS), strict=True)
         misses += sum(missed)

@@ -1,14 +1,13 @@
 """The rows of the calibration grid."""
 
 import os
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cache, partial
-from pathlib import Path
+from functools import partial
 
+import flow_designs
 import noises
 import numpy as np
-import pandas as pd
+import real_designs
+from setting import SAFE_SIDE, Setting
 
 import mlnet
 from mlnet.families import Binomial, Gamma, Gaussian, NegativeBinomial, Poisson, Tweedie, links
@@ -32,22 +31,6 @@ OTHER_FAMILIES = {
 }
 STRENGTH = {"Gaussian": 1.0, "Poisson": 0.35, "logit": 0.7}
 PAPER = {"signs": [1, 0.7, 0.45], "degree_rank": 2}
-ANSWERED = {"power": (0.85, 1.0), "unanswered": (0.0, 0.02)}
-
-
-@dataclass
-class Setting:
-    """``design()`` gives the first argument of `mlnet.monte_carlo`, and ``kwds`` the others."""
-
-    group: str
-    name: str
-    family: str
-    method: str
-    design: Callable
-    draws: int = 50
-    kwds: dict = field(default_factory=dict)
-    bands: dict = field(default_factory=lambda: ANSWERED)
-    quantities: list | None = None
 
 
 def base(n, n_layers, family, rng, **options):
@@ -110,9 +93,10 @@ def settings():
         yield setting
     yield from group_b(both, joint)
     if "MLNET_DATA" in os.environ:
-        yield from trade_rows()
+        yield from real_designs.settings()
     yield from group_c(joint)
     yield from group_d(joint)
+    yield from flow_designs.settings()
 
 
 def group_b(both, joint):
@@ -145,6 +129,9 @@ def group_b(both, joint):
         ):
             setting.bands = {}
             yield setting
+    too_high = {"model_kwds": {"rank": 3}, "power_draws": 0}
+    options = {"families": ["Gaussian"], "noise": noises.autoregressive, "kwds": too_high}
+    yield from rows("B", "rank 2 fitted with 3, AR(1) 0.8", joint, base, 80, 20, **options)
 
 
 def group_c(joint):
@@ -196,31 +183,5 @@ def group_d(joint):
     ]
     for setting in constant:
         # No dimension is left to be estimated, so only the size has a meaning.
-        setting.quantities = ["size"]
+        setting.quantities, setting.bands = ["size"], SAFE_SIDE
         yield setting
-
-
-@cache
-def trade_fit():
-    table = pd.read_csv(Path(os.environ["MLNET_DATA"], "agtpa_gravity", "edges.csv.gz"))
-    keys = {"sender": "sender", "receiver": "receiver", "layer": "layer"}
-    formula = "value ~ np.log(dist) + cntg + lang + clny + rta"
-    return mlnet.MultilayerLSM.from_formula(formula, table, **keys, rank=2, family=Poisson()).fit()
-
-
-def trade_rows():
-    """The rank-2 fit of real trade is the truth, and the noise has its Pearson dispersion."""
-    fit = trade_fit()
-    off_diagonal = ~np.eye(len(fit.model.nodes), dtype=bool)
-    flows, means = fit.model.endog[:, off_diagonal], fit.predict()[:, off_diagonal]
-    for persistence in (0.0, 0.8):
-        for power in (1, 1.5, 2):
-            dispersion = np.sum((flows - means) ** 2 / means ** (power - 1)) / means.sum()
-            if power == 1:
-                dispersion = np.mean((flows - means) ** 2 / means)
-            noise = partial(
-                noises.gamma, power=power, dispersion=dispersion, persistence=persistence
-            )
-            name = f"trade, variance mu^{power}{', persistent' * bool(persistence)} (69, 21)"
-            bands = ANSWERED | {"power": (0.7, 1.0)}
-            yield Setting("B", name, "Poisson", "joint", trade_fit, 50, {"noise": noise}, bands)

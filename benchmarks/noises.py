@@ -35,3 +35,16 @@ def gamma(mean, rng, power, dispersion, persistence):
     quantiles = special.ndtr(np.sqrt(persistence) * lasting + np.sqrt(1 - persistence) * passing)
     scale = dispersion * mean ** (power - 1)
     return scale * special.gammaincinv(mean / scale, quantiles)
+
+
+def lognormal(mean, rng, deviation=1.5):
+    return mean * np.exp(deviation * rng.standard_normal(mean.shape) - deviation**2 / 2)
+
+
+def flipped(mean, rng, ratios):
+    """Real residuals, as ``ratios`` to their means, with the sign of each pair drawn anew.
+
+    They are cut off at the size of the mean, since a flow cannot be negative.
+    """
+    signs = np.triu(rng.choice([-1, 1], mean.shape[1:]))
+    return mean * (1 + (signs + np.triu(signs, 1).T) * np.clip(ratios, -1, 1))

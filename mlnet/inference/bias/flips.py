@@ -30,8 +30,11 @@ def flip_residuals(fit: Diagnosed, sample: Sample, policy: Policy) -> tuple[Arra
 
         def flipped(cells: Cells, signs: Array = signs) -> Array:
             score, weight = point.residuals(cells)
-            # A residual has only the share 1 - h of the variance of its error.
-            return score / np.sqrt(1 - fit.leverage.on(weight, cells)) * cells.tile.cut(signs)
+            if not point.problem.source.absorbed:
+                # A residual has only the share 1 - h of the variance of its error. With absorbed
+                # effects, h overstates that loss for a pair that they have nearly fitted already.
+                score = score / np.sqrt(1 - fit.leverage.on(weight, cells))
+            return score * cells.tile.cut(signs)
 
         errors.append(solve(point, point.parameter_score(flipped), damping=1, relative=1e-4)[0])
         # Only with absorbed effects does the information depend on errors that no residual shows.
