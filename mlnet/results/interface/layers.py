@@ -1,0 +1,285 @@
+"""What a fit says about how its layers differ."""
+
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+import patsy
+
+from mlnet.errors import Refusal
+from mlnet.results import figures
+from mlnet.results.changes import Change, largest_changes
+from mlnet.results.interface.estimates import Estimates
+from mlnet.results.layers import comparisons
+from mlnet.results.layers.breaks import Breaks, BreakTest
+from mlnet.results.layers.comparisons import Differences, LayerComparison
+from mlnet.results.layers.groups import GroupComparison, LayerRegression, group_test
+from mlnet.seeds import seed_from
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class LayerMethods(Estimates):
+    """What a fit says about how its layers differ."""
+
+    def compare_layers(self, a: Any, b: Any, alpha: float = 0.05) -> LayerComparison:
+        """Test that two layers have exactly the same matrix, as a whole and entry by entry.
+
+        Parameters
+        ----------
+        a, b : label
+        alpha : float
+            The level of Bonferroni's rule over the entries.
+
+        Returns
+        -------
+        LayerComparison
+            The Wald test of the whole matrix, its effect size, and a t-test for each entry.
+        """
+        return LayerComparison(self._view, a, b, alpha)
+
+    def adjacent_tests(
+        self, alpha: float = 0.05, correction: str | None = "holm", entrywise: bool = False
+    ) -> pd.DataFrame:
+        """Test each layer's matrix for being exactly equal to the one before.
+
+        Parameters
+        ----------
+        alpha : float
+            The level at which ``pvalue_adj`` rejects.
+        correction : str or None
+            For the number of tests: any method of statsmodels' ``multipletests``, or ``"fdr"``.
+        entrywise : bool
+            Take the largest t-statistic of any entry, with Bonferroni's p-value, in place of the
+            Wald test. With ``correction=None`` this is the paper's section 4.2.
+
+        Returns
+        -------
+        DataFrame
+            By the later layer: ``statistic``, ``pvalue``, ``pvalue_adj``, ``reject``,
+            ``effect_size`` and ``unusual``. A change is unusual if it is rejected and also stands
+            out from the other changes. If a test cannot be made its p-values are NaN, and a
+            further column gives the ``reason``.
+        """
+        differences = self.adjacent_differences(entrywise)
+        return comparisons.adjacent_tests(self._view, differences, alpha, correction, entrywise)
+
+    def pairwise_tests(self, alpha: float = 0.05, correction: str | None = "holm") -> pd.DataFrame:
+        """Test every pair of layers for having exactly the same matrix.
+
+        Parameters
+        ----------
+        alpha, correction
+            As in `adjacent_tests`.
+
+        Returns
+        -------
+        DataFrame
+            By the ``first`` and the ``second`` layer: the columns of `adjacent_tests`, but for
+            ``unusual``.
+        """
+        return comparisons.pairwise_tests(self._view, alpha, correction)
+
+    def layer_distances(self) -> pd.DataFrame:
+        """The effect size between every two layers.
+
+        Returns
+        -------
+        DataFrame
+            Layers by layers: the Frobenius norm of ``L_s - L_t`` over that of their mean. With pair
+            effects the mean is not identified, and the norm is given alone.
+        """
+        return comparisons.layer_distances(self._view)
+
+    def compare_groups(self, a: Any, b: Any, rng: Any = 0) -> GroupComparison | BreakTest:
+        """Test that two groups of layers differ by no more than layers ordinarily vary.
+
+        Parameters
+        ----------
+        a, b : list of labels
+        rng : seed or Generator
+            For any permutations or simulated critical values.
+
+        Returns
+        -------
+        GroupComparison or BreakTest
+            If one group comes wholly before the other in time, they are a break at a known date,
+            and the result is that of `break_test` on their layers.
+        """
+        view = self._view
+        return group_test(view, view.numbers(a), view.numbers(b), seed_from(rng))
+
+    def regress_layers(self, formula: str, data: Any, rng: Any = 0) -> LayerRegression:
+        """Regress the matrices on variables of the layers, with a joint test for each term.
+
+        Parameters
+        ----------
+        formula : str
+            Such as ``"~ weekend + holiday"``.
+        data : DataFrame
+            One row for each layer, with its label in the index or in a column. A table without
+            labels must list the layers in the model's order.
+        rng : seed or Generator
+            For the permutations that are used when layers are few.
+
+        Returns
+        -------
+        LayerRegression
+        """
+        scope = patsy.EvalEnvironment.capture(1)
+        return LayerRegression(self._view, formula, data, scope, seed_from(rng))
+
+    def break_test(
+        self,
+        at: Any = None,
+        null: str = "drift",
+        trim: float = 0.15,
+        controls: Any = None,
+        rng: Any = 0,
+    ) -> BreakTest:
+        """Test for one lasting break in the connection matrix.
+
+        Parameters
+        ----------
+        at : label, optional
+            The first layer of the new regime, if it is known.
+        null : {"drift", "stationary", "constant"}
+            What the matrices do without a break: a random walk plus noise, perhaps with a trend;
+            stationary noise around one level; or nothing at all.
+        trim : float
+            The share of the layers at each end in which no break is looked for.
+        controls : DataFrame, Series or array, optional
+            Variables of the layers, such as a weekend dummy, matched as in `regress_layers`. A
+            column that serves to match the layers is not a control.
+        rng : seed or Generator
+            For the simulated critical values.
+
+        Returns
+        -------
+        BreakTest
+
+        Examples
+        --------
+        >>> import mlnet
+        >>> path = [[[1.0]]] * 6 + [[[1.5]]] * 6
+        >>> data = mlnet.simulate(30, 12, connection=path, rng=0)
+        >>> test = mlnet.MultilayerLSM(data.endog, rank=1).fit().break_test()
+        >>> int(test.date), test.pvalue < 0.05
+        (6, True)
+        """
+        return BreakTest(self._view, at, null, trim, controls, seed_from(rng))
+
+    def find_breaks(
+        self,
+        null: str = "drift",
+        min_size: int = 3,
+        max_breaks: int | None = None,
+        controls: Any = None,
+        alpha: float = 0.05,
+        rng: Any = 0,
+    ) -> Breaks:
+        """Find and date several lasting breaks in the connection matrix.
+
+        Parameters
+        ----------
+        null, controls, rng
+            As in `break_test`.
+        min_size : int
+            The fewest layers in a regime.
+        max_breaks : int, optional
+            5 by default.
+        alpha : float
+            The probability of reporting a break where there is none.
+
+        Returns
+        -------
+        Breaks
+        """
+        return Breaks(self._view, null, min_size, max_breaks, controls, alpha, seed_from(rng))
+
+    def adjacent_differences(self, entrywise: bool) -> Differences:
+        """Each layer's matrix less the one before, as `adjacent_tests` uses them.
+
+        Parameters
+        ----------
+        entrywise : bool
+            Include the error in the normalised axes, which a test of whole matrices does not need.
+
+        Returns
+        -------
+        Differences
+            The estimates, their covariances and their degrees of freedom.
+        """
+        view, key = self._view, "entrywise" if entrywise else "whole"
+        view.require_order("a comparison of adjacent layers")
+        if key not in self._adjacent:
+            earlier, later = view.order[:-1], view.order[1:]
+            self._adjacent[key] = Differences.between(view, earlier, later, entrywise)
+        return self._adjacent[key]
+
+    @cached_property
+    def largest_changes(self) -> tuple[list[Change], int]:
+        return largest_changes(self.fitted, self.covariance, self._attempt)
+
+    def plot_connection(
+        self, entry: str | None = None, alpha: float = 0.05, breaks: Any = "auto", ax: Any = None
+    ) -> Any:
+        """Draw each entry over the layers, with pointwise and simultaneous bands.
+
+        Parameters
+        ----------
+        entry : str, optional
+            Such as ``"L1_2"``. By default every entry gets a panel, or all share one given ``ax``.
+        alpha : float
+            The simultaneous band covers an entry in all layers at once, by Sidak's bound.
+        breaks : "auto", list of labels, result of `find_breaks`, or None
+            Marked with lines. By default those of ``find_breaks()``, where that can run.
+        ax : Axes or array of Axes, optional
+
+        Returns
+        -------
+        Axes or array of Axes
+        """
+        view = self._view
+        if isinstance(breaks, str) and breaks == "auto":
+            breaks = None
+            with suppress(Refusal):
+                breaks = self.find_breaks() if self.model.ordered and len(view.order) >= 6 else None
+        dates = [] if breaks is None else getattr(breaks, "breaks", breaks)
+        return figures.connection(self, view, entry, alpha, dates, ax)
+
+    def plot_differences(
+        self, entry: str | None = None, alpha: float = 0.05, ax: Any = None
+    ) -> Any:
+        """Draw each layer's entries less those of the layer before, as in the paper's Figure 5.
+
+        Parameters
+        ----------
+        entry, ax
+            As in `plot_connection`.
+        alpha : float
+            The wider intervals are Bonferroni's for the entries of one matrix. A difference is
+            filled in if its wider interval excludes zero.
+
+        Returns
+        -------
+        Axes or array of Axes
+        """
+        return figures.differences(self._view, self.adjacent_differences(True), entry, alpha, ax)
+
+    def plot_distances(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw a heat map of `layer_distances`.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+
+        Returns
+        -------
+        Axes
+        """
+        from mlnet.report import plots
+
+        return plots.distances(self.layer_distances(), not self.model.pair_effects, ax)
