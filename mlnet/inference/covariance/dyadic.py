@@ -14,12 +14,32 @@ from scipy import sparse
 from mlnet._typing import Array
 from mlnet.engine.source import Source
 from mlnet.inference.covariance.groups import LOOP_WEIGHT
-from mlnet.predictor.blocks import matrix_function, reciprocal
+from mlnet.inference.influence.base import Influence
+from mlnet.predictor.blocks import invert_stack, matrix_function, reciprocal, with_ones
+from mlnet.predictor.factors import gram
+from mlnet.predictor.structure import Structure
 
 
 def layer_weights(information: Array) -> Array:
     """``(T, k1 k2)``: each layer's share of the information about each entry."""
     return information * reciprocal(information.sum(axis=0))
+
+
+def node_leverage(influence: Influence, structure: Structure) -> Array:
+    """``(nodes,)``: the share of a node's shock in one layer that the layer's fit takes up.
+
+    The matrix and the partners' degree effects regress the nodes' shocks on their positions and a
+    constant. A node that both sends and receives has the mean of its two leverages, weighted by
+    themselves, as its part in the error grows with them.
+    """
+    sides = []
+    for positions, information in zip(structure.positions, influence.information[1:], strict=True):
+        design, weights = with_ones(positions, influence.centred), information.sum(axis=1)
+        inverse = invert_stack(gram(design * weights, design)[None])[0]
+        sides.append(weights * np.vecdot(design, inverse @ design, axis=0))
+    if influence.surface.source.bipartite:
+        return np.concatenate(sides)
+    return (sides[0] ** 2 + sides[1] ** 2) * reciprocal(sides[0] + sides[1])
 
 
 def connection_shocks(by_node: Array, by_pair: Array, of_mean: Array, information: Array) -> Array:

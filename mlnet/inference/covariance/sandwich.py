@@ -19,7 +19,7 @@ from mlnet.inference.covariance.blocks import (
     fourth_powers,
     wishart_df,
 )
-from mlnet.inference.covariance.dyadic import coefficient_shocks, connection_shocks
+from mlnet.inference.covariance.dyadic import coefficient_shocks, connection_shocks, node_leverage
 from mlnet.inference.covariance.groups import Grouping
 from mlnet.inference.covariance.loadings import Loadings
 from mlnet.inference.covariance.sums import Squares, cluster_errors, direct_errors
@@ -89,18 +89,22 @@ class Sandwich:
         if grouping.groups:
             self._sum_clusters(policy)
         if grouping.cov_type == "dyadic":
-            self._add_node_shocks()
+            self._add_node_shocks(policy)
         self.coef.blocks[:] += self.hidden_variance(np.eye(len(structure.coef)))
         if influence.extra_variance is not None:
             parts = (self.connection, self.sender, self.receiver)
             for part, extra in zip(parts, influence.extra_variance, strict=True):
                 part.blocks[:] += extra
 
-    def _add_node_shocks(self) -> None:
+    def _add_node_shocks(self, policy: Policy) -> None:
         influence, squares = self.influence, self._squares
         by_pair = self._loadings.conditioned @ squares.by_pair
         coef = influence.conditioning.basis @ coefficient_shocks(by_pair, influence.surface.source)
-        sums = squares.by_node, squares.direct.variance, squares.of_mean
+        by_node = squares.by_node
+        if self.grouping.corrected and by_node.size:
+            leverage = node_leverage(influence, self.structure).clip(0, policy.max_leverage)
+            by_node = by_node / np.sqrt(1 - leverage)
+        sums = by_node, squares.direct.variance, squares.of_mean
         self._shocks = GroupErrors(coef, connection_shocks(*sums, influence.information.connection))
         self.coef.add(VarianceBlocks.of(coef[None]))
         self.connection.add(VarianceBlocks.of(self._shocks.entries))
