@@ -3,7 +3,6 @@ import pytest
 import statsmodels.api as sm
 from conftest import KEYS, assert_same_fit, fit, maximum, plain_sandwich
 from dense import Dense, derivative
-from mlnet.inference.sparse_layers import regressor_noise
 from numpy.testing import assert_allclose
 from statsmodels.tools.sm_exceptions import ValueWarning
 
