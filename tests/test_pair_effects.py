@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from conftest import KEYS, assert_same_fit, fit
+from conftest import KEYS, assert_same_fit, fit, with_path
 from numpy.testing import assert_allclose
 from scipy import linalg
 from test_against_glm import glm
@@ -116,11 +116,19 @@ def test_what_pair_effects_cannot_do():
         ({"exog": {"dist": distance}, "rank": 0}, "pair effects absorb dist"),
         ({"rank": 1, "degree_rank": 1}, "need free degree effects"),
         ({"rank": 1, "common_connection": True}, "absorb a common"),
-        ({"rank": "auto"}, "give a rank"),
         ({"exog": data.exog, "rank": 0}, "standard errors would be left"),
     ]:
         with pytest.raises(ValueError, match=message):
             MultilayerLSM(data.endog, family=Binomial(), pair_effects=True, **keywords).fit()
+
+
+def test_the_rank_is_that_of_what_changes():
+    """The second dimension is the same in all layers, so the pair effects take it up."""
+    path = np.linspace(-0.5, 0.5, 6)[:, None, None] * np.diag([1, 0])
+    model = MultilayerLSM(with_path(path).endog, rank="auto", pair_effects=True)
+    assert model.fit().rank == (1, 1)
+    with pytest.raises(mlnet.Refusal, match="criterion='clarity' only"):
+        mlnet.select_rank(model, criterion="held-out")
 
 
 def test_a_dummy_that_separates_is_named_beside_pair_effects():
@@ -159,7 +167,7 @@ def test_clusters_are_those_of_statsmodels(ways):
     assert_allclose(results.bse, expected.bse[:2], rtol=1e-5)
 
 
-def test_clusters_by_name_array_or_row_agree_and_pairs_are_the_default(blockwise):
+def test_clusters_by_name_array_or_row_agree(blockwise):
     data = mlnet.simulate(80, 4, coef=[0.3], rng=8)
     table = data.to_frame().rename(columns={"sender": "exporter"}).sample(frac=1, random_state=0)
     model = MultilayerLSM.from_formula("y ~ x1", table, **KEYS | {"sender": "exporter"}, rank=2)
@@ -171,9 +179,9 @@ def test_clusters_by_name_array_or_row_agree_and_pairs_are_the_default(blockwise
     assert_same_fit(by_name, clustered(np.arange(80)[:, None]))
     assert_same_fit(by_name, clustered(table.exporter.astype(str)))
     assert 20 < by_name.df_inference["x1"] < 160
-    by_pair, default = clustered("pair"), model.fit()
-    assert_allclose(by_pair.bse, default.bse, rtol=1e-6)
-    assert_allclose(by_pair.adjacent_tests().pvalue, default.adjacent_tests().pvalue, rtol=1e-6)
+    by_pair, expected = clustered("pair"), model.fit(cov_type="pair")
+    assert_allclose(by_pair.bse, expected.bse, rtol=1e-6)
+    assert_allclose(by_pair.adjacent_tests().pvalue, expected.adjacent_tests().pvalue, rtol=1e-6)
     for groups, message in [
         ("layer", "too few clusters"),
         ("exportr", "did you mean exporter"),

@@ -41,12 +41,14 @@ def test_estimates_are_normalised_and_make_up_the_prediction(family, degree_rank
     data = mlnet.simulate(70, 4, family=family, degree_rank=1, directed=directed, rng=1)
     results = fit(data, model={"degree_rank": degree_rank}, n_starts=1)
     theta, phi = results.sender_positions.to_numpy(), results.receiver_positions.to_numpy()
-    for side, matrices in ((theta, results.connection), (phi, results.connection.swapaxes(1, 2))):
-        assert_allclose(side.mean(axis=0), 0, atol=1e-9)
-        assert_allclose(side.T @ side, 70 * np.eye(2), atol=1e-8)
+    sides = ((theta, results.connection), (phi, results.connection.mT))
+    for (side, matrices), weights in zip(sides, results.estimate.node_weights, strict=True):
+        assert np.mean(weights == 1) > 0.9
+        assert_allclose(weights @ side, 0, atol=1e-8)
+        assert_allclose(weights * side.T @ side, weights.sum() * np.eye(2), atol=1e-8)
         energy = np.sum(matrices @ matrices.swapaxes(1, 2), axis=0)
         assert abs(energy[0, 1]) < 1e-9 and energy[0, 0] > energy[1, 1]
-        assert (np.sum(side**3, axis=0) > 0).all()
+        assert (weights @ side**3 > 0).all()
     beta, alpha = results.sender_effects.to_numpy(), results.receiver_effects.to_numpy()
     eta = theta @ results.connection @ phi.T + beta[:, :, None] + alpha[:, None]
     eta = np.where(np.eye(70), np.nan, eta)
@@ -71,7 +73,7 @@ def test_fitted_totals_are_the_observed_ones(data, results):
     assert_allclose(np.nansum(results.predict(), axis=2), data.endog.sum(axis=2), rtol=1e-5)
 
 
-@pytest.mark.parametrize("cov_type", ["pair", "HC0", "nonrobust"])
+@pytest.mark.parametrize("cov_type", ["dyadic", "pair", "HC0", "nonrobust"])
 def test_tests_agree_with_the_full_covariance(data, cov_type, influence):
     results = fit(data, cov_type=cov_type)
     covariance, params = results.cov_params().to_numpy(), results.params.to_numpy()
