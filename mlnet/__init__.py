@@ -9,6 +9,7 @@ from mlnet.models.loading import load
 from mlnet.models.mode3 import Mode3LSM
 from mlnet.models.multilayer import MultilayerLSM
 from mlnet.policy import Policy
+from mlnet.results.etable import etable
 from mlnet.results.lsm import LSMResults
 from mlnet.studies.monte_carlo import monte_carlo
 from mlnet.studies.selection import select_rank
@@ -24,6 +25,7 @@ __all__ = [
     "blockmodels",
     "break_test_by_rank",
     "datasets",
+    "etable",
     "families",
     "load",
     "monte_carlo",

@@ -12,7 +12,7 @@ def two_by_three(n_layers, rng):
     return 0.5 * np.random.default_rng(rng).normal(size=(n_layers, 3, 2))
 
 
-@pytest.mark.parametrize("criterion", ["held-out", "bic"])
+@pytest.mark.parametrize("criterion", ["clarity", "held-out", "bic"])
 def test_each_rank_is_found(criterion):
     data = mlnet.simulate(70, 12, connection=two_by_three(12, 0), degree_rank=(1, 2), rng=0)
     chosen = mlnet.select_rank(data.endog, criterion=criterion)
@@ -26,7 +26,7 @@ def test_auto_gives_the_fit_at_the_chosen_ranks(family):
     results = model.fit()
     assert (model.rank, results.rank, results.degree_rank) == ("auto", (2, 2), None)
     assert_same_fit(results, fit(data))
-    assert "held-out pairs" in " ".join(results.summary().notes)
+    assert "chosen from the data" in " ".join(results.summary().notes)
 
 
 def test_low_rank_degree_effects_lead_to_fusion():

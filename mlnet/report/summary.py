@@ -126,13 +126,13 @@ class Summary(summary.Summary):
         lines = []
         for table in self._parts:
             if table.title:
-                lines += [rf"\textbf{{{table.title.translate(_LATEX)}}}", ""]
+                lines += [rf"\textbf{{{escape_latex(table.title)}}}", ""]
             lines += [rf"\begin{{tabular}}{{{table.alignment}}}", r"\toprule"]
             for row in table.lines:
-                lines.append(" & ".join(cell.translate(_LATEX) for cell in row) + r" \\")
+                lines.append(" & ".join(map(escape_latex, row)) + r" \\")
                 lines += [r"\midrule"] * (row is table.header)
             lines += [r"\bottomrule", r"\end{tabular}", ""]
-        return "\n".join(lines + [note.translate(_LATEX) + "\n" for note in self.notes])
+        return "\n".join(lines + [escape_latex(note) + "\n" for note in self.notes])
 
     def as_csv(self) -> str:
         """The report as comma-separated rows, with nothing that a spreadsheet would run.
@@ -147,6 +147,11 @@ class Summary(summary.Summary):
             map(escape_formula, row) for row in [*rows, [""], *([note] for note in self.notes)]
         )
         return output.getvalue()
+
+
+def escape_latex(text: str) -> str:
+    """Text that LaTeX prints as it is."""
+    return text.translate(_LATEX)
 
 
 def escape_formula(cell: str) -> str:

@@ -1,10 +1,12 @@
-"""The tables that every summary has."""
+"""The tables that every summary has, and a report of one table."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import pandas as pd
+
 from mlnet._typing import Array
-from mlnet.report.summary import Table
+from mlnet.report.summary import Summary, Table
 
 #: A summary shows no more parameters of one kind than this.
 MAX_ROWS = 20
@@ -62,3 +64,48 @@ def estimates_table(results: Any, shown: Array, alpha: float) -> Table:
 def number(value: float, digits: int) -> str:
     """Fixed-point, unless that would hide it or be too long."""
     return f"{value:.{digits}f}" if value == 0 or 1e-3 <= abs(value) < 1e6 else f"{value:.2e}"
+
+
+class TableReport:
+    """A table of estimates that prints with its title and with what its reader has to know.
+
+    Attributes
+    ----------
+    table : DataFrame
+    """
+
+    def __init__(self, table: pd.DataFrame, title: str, notes: Sequence[str]) -> None:
+        self.table, self._title, self._notes = table, title, notes
+
+    def summary(self) -> Summary:
+        """The report.
+
+        Returns
+        -------
+        Summary
+            It prints as text, and has ``as_html()``, ``as_latex()`` and ``as_csv()``.
+        """
+        shown = self.table.drop(columns="reason", errors="ignore")
+        reasons = dict.fromkeys(filter(None, self.table.get("reason", ())))
+        keys = shown.index.to_frame(index=False).astype(str)
+        columns = [keys[name] for name in keys] + [_as_text(shown[name]) for name in shown]
+        table = Table(
+            list(zip(*columns, strict=True)),
+            [str(name) for name in (*keys, *shown)],
+            self._title,
+            "l" * keys.shape[1] + "r" * shown.shape[1],
+        )
+        return Summary([table], [*self._notes, *(f"Blank cells: {text}" for text in reasons)])
+
+    def __repr__(self) -> str:
+        return self.summary().as_text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()
+
+
+def _as_text(column: pd.Series) -> list[str]:
+    if column.dtype.kind != "f":
+        return ["" if pd.isna(cell) else str(cell) for cell in column]
+    pattern = "{:.3f}" if str(column.name).startswith("pvalue") else "{:.4g}"
+    return ["" if pd.isna(cell) else pattern.format(cell) for cell in column]
