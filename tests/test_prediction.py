@@ -10,6 +10,7 @@ from test_against_glm import glm
 import mlnet
 from mlnet import Mode3LSM, MultilayerLSM
 from mlnet.families import Binomial, Poisson
+from mlnet.results.prediction import fitted_means
 
 
 @pytest.fixture(scope="module")
@@ -126,3 +127,9 @@ def test_tidy_tables_and_several_fits_side_by_side(counts):
         f"{fits[0].params['x1']:.4f}***" in text and "L1_1[2]" in text and str(fits[0].nobs) in text
     )
     assert "<table" in fits[0]._repr_html_()
+
+
+def test_the_means_of_some_layers_are_those_of_all():
+    data = mlnet.simulate(12, 4, rank=1, family=Poisson(), coef=[0.3], pair_effects=True, rng=0)
+    results, layers = fit(data, 0), np.array([3, 1])
+    assert_allclose(fitted_means(results.fitted, layers), results.predict()[layers])

@@ -143,11 +143,18 @@ class _CellInfluence:
         self._coef = coef
 
     def on(self, cells: Cells, transpose: bool = False) -> Array:
-        with_effects = Cells(replace(cells.source, absorbed=self._absorbed), cells.tile)
-        values = on_cells(self._low_rank, self._linear, with_effects)
+        values = self._through_predictor(cells)
         if (shared := self._shared) is not None:
             values += np.tensordot(self._coef @ shared.coef, shared.directions.on(cells), (0, 1))
         return (values.mT if transpose else values)[:, None]
 
     def through_layers(self, cells: Cells, scores: Array) -> Array:
-        return np.einsum("tqij,tij->qij", self.on(cells), scores)
+        sums = np.einsum("tij,tij->ij", self._through_predictor(cells), scores)
+        if (shared := self._shared) is not None:
+            errors = shared.directions.through_layers(cells, scores)
+            sums += np.tensordot(self._coef @ shared.coef, errors, 1)
+        return sums[None]
+
+    def _through_predictor(self, cells: Cells) -> Array:
+        with_effects = Cells(replace(cells.source, absorbed=self._absorbed), cells.tile)
+        return on_cells(self._low_rank, self._linear, with_effects)

@@ -76,12 +76,16 @@ class Summary(summary.Summary):
     tables : sequence of Table
     notes : sequence of str
         Printed below the tables.
+    lead : sequence of str
+        Paragraphs that are printed above them.
     """
 
-    def __init__(self, tables: Sequence[Table], notes: Sequence[str]) -> None:
+    def __init__(
+        self, tables: Sequence[Table], notes: Sequence[str], lead: Sequence[str] = ()
+    ) -> None:
         super().__init__()
-        self._parts, self.notes = tables, notes
-        self._width = max(WIDTH, *(sum(t.widths) + 2 * (len(t.widths) - 1) for t in tables))
+        self._parts, self.notes, self.lead = tables, notes, lead
+        self._width = max([WIDTH, *(sum(t.widths) + 2 * (len(t.widths) - 1) for t in tables)])
         self.tables = [table.simple(self._width) for table in tables]
 
     def as_text(self) -> str:
@@ -91,8 +95,11 @@ class Summary(summary.Summary):
         -------
         str
         """
-        first, *others = (table.as_text() for table in self.tables)
-        lines = [first, *(text.split("\n", 1)[1] for text in others), "", "Notes:"]
+        lines = [line for text in self.lead for line in [*textwrap.wrap(text, self._width), ""]]
+        if self.tables:
+            first, *others = (table.as_text() for table in self.tables)
+            lines += [first, *(text.split("\n", 1)[1] for text in others), ""]
+        lines += ["Notes:"] * bool(self.notes)
         for number, note in enumerate(self.notes, 1):
             lines += textwrap.wrap(f"[{number}] {note}", self._width, subsequent_indent="    ")
         return "\n".join(lines)
@@ -104,7 +111,7 @@ class Summary(summary.Summary):
         -------
         str
         """
-        lines = []
+        lines = [f"<p>{html.escape(text)}</p>" for text in self.lead]
         for table in self._parts:
             lines.append('<table class="simpletable">')
             if table.title:
@@ -123,7 +130,7 @@ class Summary(summary.Summary):
         -------
         str
         """
-        lines = []
+        lines = [escape_latex(text) + "\n" for text in self.lead]
         for table in self._parts:
             if table.title:
                 lines += [rf"\textbf{{{escape_latex(table.title)}}}", ""]
@@ -141,7 +148,8 @@ class Summary(summary.Summary):
         -------
         str
         """
-        rows = [row for table in self._parts for row in [[table.title or ""], *table.lines]]
+        rows: list[Sequence[str]] = [[text] for text in self.lead]
+        rows += [row for table in self._parts for row in [[table.title or ""], *table.lines]]
         output = io.StringIO()
         csv.writer(output, lineterminator="\n").writerows(
             map(escape_formula, row) for row in [*rows, [""], *([note] for note in self.notes)]

@@ -76,8 +76,21 @@ def predict(fitted: FittedModel, scenario: Scenario, which: str = "mean") -> Arr
     return _mean(fitted.likelihood, linear, _layer_numbers(fitted, scenario))
 
 
+def fitted_means(fitted: FittedModel, layers: Array) -> Array:
+    """``(len(layers), n1, n2)``: the means that `predict` gives without a scenario."""
+    network = fitted.model.network
+    scenario = _kept(fitted, Scenario(network.exog, network.offset))
+    return _predict_cells(
+        fitted, tuple(scenario.covariates.values()), scenario.offset, True, layers
+    )
+
+
 def _predict_cells(
-    fitted: FittedModel, covariates: tuple[Array, ...], offset: Array | None, mean: bool
+    fitted: FittedModel,
+    covariates: tuple[Array, ...],
+    offset: Array | None,
+    mean: bool,
+    layers: Array | None = None,
 ) -> Array:
     source = replace(fitted.with_pair_effects(offset), covariates=covariates)
     senders, receivers = (degree_effects(fitted, side).isna() for side in (0, 1))
@@ -86,7 +99,13 @@ def _predict_cells(
     if fitted.model.pair_effects:
         unknown.append(pair_effects(fitted).isna().to_numpy()[None])
         limits.append(fitted.sample.source.absorbed.on_cells(fitted.sample.absorbed_limits))
-    values = fit_statistics.predict(replace(fitted.surface, source=source), unknown, limits, mean)
+    surface = replace(fitted.surface, source=source)
+    if layers is not None:
+        surface = surface.select(layers)
+        unknown, limits = (
+            [x[layers] if len(x) > 1 else x for x in each] for each in (unknown, limits)
+        )
+    values = fit_statistics.predict(surface, unknown, limits, mean)
     if not source.has_diagonal:
         nodes = np.arange(source.shape[1])
         values[:, nodes, nodes] = np.nan
