@@ -1,4 +1,6 @@
+import gc
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import matplotlib
@@ -10,6 +12,7 @@ import mlnet
 from mlnet.engine.sweep import serial_blas
 from mlnet.families import Binomial, Gamma, Gaussian, NegativeBinomial, Poisson, Tweedie, links
 from mlnet.inference import plan
+from mlnet.models import options as fit_options
 from mlnet.optimize.point import Point
 
 matplotlib.use("Agg")
@@ -40,9 +43,12 @@ def family_id(case):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def serial_references():
-    """The reference computations are small, and threaded BLAS only slows them."""
-    with serial_blas():
+def one_core():
+    """On data this small, threads and processes only cost time. Tests of them set ``n_jobs``."""
+    # Later collections then skip the objects of all the imported packages.
+    gc.freeze()
+    with serial_blas(), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(fit_options, "available_cores", lambda: 1)
         yield
 
 
@@ -109,3 +115,34 @@ def assert_same_fit(first, second, tolerance=1e-5):
 def with_path(path, n=40, rng=0, **options):
     """Gaussian data whose matrices are diag(1, 0.7) plus a ``(T, 2, 2)`` path."""
     return mlnet.simulate(n, len(path), connection=np.diag([1, 0.7]) + path, rng=rng, **options)
+
+
+def counts(rng, entries=(0.5, 0.35), n=40, n_layers=8, **options):
+    """By default Poisson data, whose layers all have the same diagonal matrix."""
+    connection = np.tile(np.diag(entries), (n_layers, 1, 1))
+    options = {"family": Poisson(), "level": 2, "connection": connection} | options
+    return mlnet.simulate(n, n_layers, rng=rng, **options)
+
+
+def with_node_shocks(rng, wobble=0.3, slopes=0.15, **options):
+    """Positions wobble from layer to layer, and each sender has its own slope around 0.3."""
+    rng = np.random.default_rng(rng)
+    data = counts(rng, coef=[0.3], **options)
+    truth = data.truth.structure
+
+    def noise(mean, rng):
+        sender, receiver = (rng.normal(z, wobble, (len(mean), *z.shape)) for z in truth.positions)
+        shift = sender.mT @ truth.connection @ receiver
+        shift -= truth.sender.T @ truth.connection @ truth.receiver
+        shift += rng.normal(0, slopes, (mean.shape[1], 1)) * data.exog["x1"]
+        return rng.poisson(mean * np.exp(shift))
+
+    return replace(data.truth, noise=noise).draw(rng)
+
+
+def with_latent_covariate(rng, entry, deviation, **options):
+    """The covariate, whose coefficient is 0.3, is the latent term's pattern plus some noise."""
+    rng = np.random.default_rng(rng)
+    truth = counts(rng, (entry, entry), coef=[0.3], **options).truth
+    x = rng.normal(truth.structure.sender.T @ truth.structure.receiver, deviation, (8, 40, 40))
+    return replace(truth, exog={"x1": x}).draw(rng)

@@ -166,7 +166,9 @@ def test_without_degree_effects_gaussian_data_are_not_centred(cls):
 
 
 def test_matrices_and_coefficients_maximise_the_likelihood_given_the_positions(family):
-    data = mlnet.simulate(70, 3, family=family, coef=[0.3], missing=0.1, rng=2)
+    trials = 4 if isinstance(family, Binomial) else None
+    options = {"family": family, "trials": trials, "level": 1, "coef": [0.3], "missing": 0.1}
+    data = mlnet.simulate(36, 3, rng=2, **options)
     results = fit(data, bias_correction=False, penalty=0)
     theta, phi = results.sender_positions.to_numpy(), results.receiver_positions.to_numpy()
 

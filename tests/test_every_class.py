@@ -157,7 +157,7 @@ def test_a_mapped_file_and_truth_values_are_numbers(kind, tmp_path):
 def test_the_same_call_gives_the_same_result_on_any_threads(kind):
     first = kind.fit(Y)
     with threadpool_limits(2):
-        second = kind.model(Y).fit(**{"n_jobs": 1} if kind.latent else {})
+        second = kind.model(Y).fit(**{"n_jobs": 2} if kind.latent else {})
     assert_array_equal(first.params, second.params)
     assert_allclose(first.bse, second.bse, rtol=1e-12)
 

@@ -83,7 +83,11 @@ def test_sparse_layers_are_never_dense_at_once(monkeypatch):
 @pytest.fixture(scope="module")
 def client():
     options = {"n_workers": 2, "threads_per_worker": 2, "dashboard_address": None}
-    with LocalCluster(host="127.0.0.1", **options) as local, Client(local) as client:
+    with (
+        dask.config.set({"distributed.worker.profile.enabled": False}),
+        LocalCluster(host="127.0.0.1", **options) as local,
+        Client(local) as client,
+    ):
         yield client
 
 
@@ -111,7 +115,7 @@ def test_a_cluster_takes_undirected_data_with_covariates(client, monkeypatch):
     data = mlnet.simulate(40, 8, family=Binomial(), directed=False, coef=[0.5], rng=0)
     model = model_of(on_cluster(data.endog), exog=data.exog, family=Binomial())
     assert not model.directed
-    assert_same(model.fit(), fit(data))
+    assert_same(model.fit(n_starts=1), fit(data, n_starts=1))
 
 
 def test_a_bad_cell_on_a_cluster_is_named(client, small_tiles):

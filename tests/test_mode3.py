@@ -22,10 +22,11 @@ class DenseMode3(Dense):
 
     def eta(self, params):
         left, right, matrices, *_ = self.split(params)
-        left, right = (np.vstack([side[:-1], np.ones(side.shape[1])]) for side in (left, right))
-        used = np.ones(matrices.shape[1:])
+        left, right = (np.array(side)[..., None, :, :] for side in (left, right))
+        left[..., -1, :] = right[..., -1, :] = 1
+        used = np.ones(matrices.shape[-2:])
         used[-2, :-1] = used[:-1, -2] = 0
-        return (left.T @ (matrices * used) @ right)[self.cells]
+        return (left.mT @ (matrices * used) @ right)[..., *self.cells]
 
     def split_interaction(self, params):
         left, right, matrices, *rest = self.split(params)

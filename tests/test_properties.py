@@ -20,7 +20,7 @@ def counts(request):
     return mlnet.simulate(72, 5, family=Poisson(), rng=0, **options).endog
 
 
-@pytest.fixture(params=[None, 1], ids=["joint", "fusion"])
+@pytest.fixture(scope="module", params=[None, 1], ids=["joint", "fusion"])
 def run(request):
     def run(y, family=Poisson, **model):
         return MultilayerLSM(y, rank=2, family=family(), degree_rank=request.param, **model).fit()
@@ -28,23 +28,28 @@ def run(request):
     return run
 
 
-def test_relabelling_the_nodes(counts, run):
+@pytest.fixture(scope="module")
+def original(counts, run):
+    return run(counts)
+
+
+def test_relabelling_the_nodes(counts, run, original):
     order = np.random.default_rng(1).permutation(72)
-    original, moved = run(counts), run(counts[:, order][:, :, order], nodes=order)
+    moved = run(counts[:, order][:, :, order], nodes=order)
     assert_allclose(moved.params, original.params, atol=1e-5)
     assert_allclose(moved.bse, original.bse, rtol=1e-4)
     assert_allclose(moved.sender_positions.sort_index(), original.sender_positions, atol=1e-4)
 
 
-def test_reordering_the_layers(counts, run):
+def test_reordering_the_layers(counts, run, original):
     order = [3, 0, 4, 1, 2]
-    original, moved = run(counts), run(counts[order], layers=order)
+    moved = run(counts[order], layers=order)
     assert_allclose(moved.params[original.params.index], original.params, atol=1e-5)
     assert_allclose(moved.bse[original.params.index], original.bse, rtol=1e-4)
 
 
-def test_reversing_every_edge(counts, run):
-    original, reverse = run(counts), run(counts.swapaxes(1, 2))
+def test_reversing_every_edge(counts, run, original):
+    reverse = run(counts.swapaxes(1, 2))
     assert_allclose(reverse.connection, original.connection.swapaxes(1, 2), atol=1e-5)
     assert_allclose(reverse.connection_bse, original.connection_bse.swapaxes(1, 2), rtol=1e-4)
     assert_allclose(reverse.sender_positions, original.receiver_positions, atol=1e-4)
@@ -52,8 +57,8 @@ def test_reversing_every_edge(counts, run):
 
 
 @pytest.mark.parametrize("unit", [1e-9, 1e9])
-def test_the_unit_of_a_flow(counts, run, unit):
-    original, scaled = run(counts), run(counts * unit)
+def test_the_unit_of_a_flow(counts, run, original, unit):
+    scaled = run(counts * unit)
     assert_same_fit(original, scaled, 1e-4)
     assert_allclose(scaled.predict(), unit * original.predict(), rtol=1e-4)
 

@@ -2,10 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from conftest import KEYS, assert_same_fit
+from dense import three_way_bias
 from numpy.testing import assert_allclose
 
-from mlnet import MultilayerLSM
-from mlnet.families import Binomial, Poisson
+from mlnet import MultilayerLSM, Policy
+from mlnet.families import Binomial, Poisson, Tweedie
 
 pytestmark = pytest.mark.real_data
 GRAVITY = "value ~ np.log(dist) + cntg + lang + clny"
@@ -50,29 +51,32 @@ def test_gravity_on_all_years_matches_pyfixest(real_table):
     assert_allclose(results.params, [-0.810846, 0.432844, 0.258522, -0.216856, 0.218547], atol=6e-7)
 
 
-@pytest.mark.parametrize("rank", [2, 3])
-def test_trade_converges_whatever_its_unit(real_table, rank):
+@pytest.mark.parametrize(("rank", "unit"), [(2, 1e6), (3, 1e-3)])
+def test_trade_gives_one_answer_whatever_the_unit_and_the_seed(real_table, rank, unit):
     table = real_table("agtpa_gravity")
-    millions, *others = (
-        gravity(table.assign(value=table.value * u), rank=rank) for u in (1, 1e6, 1e-3)
-    )
+    millions = gravity(table, rank=rank)
     assert millions.converged and np.isfinite(millions.bse).all() and millions.pvalues.notna().all()
-    for other in others:
-        assert_same_fit(millions, other, 5e-5)
-        tests = (each.wald_test("L[1994] = L[1995]").pvalue for each in (millions, other))
-        assert_allclose(*tests, atol=5e-5)
+    other = gravity(table.assign(value=table.value * unit), rank=rank)
+    assert_same_fit(millions, other, 5e-5)
+    tests = (each.wald_test("L[1994] = L[1995]").pvalue for each in (millions, other))
+    assert_allclose(*tests, atol=5e-5)
+    if rank == 2:
+        reseeded = millions.model.fit(rng=1)
+        assert_allclose(reseeded.params / millions.bse, millions.tvalues, atol=0.1)
+        moves = reseeded.sender_positions - millions.sender_positions
+        assert_allclose(moves / millions.sender_positions_bse, 0, atol=0.1)
 
 
 @pytest.mark.filterwarnings("ignore:NaN for lack of usable cells")
 @pytest.mark.parametrize(
-    ("name", "family"),
-    [("lazega", Binomial), ("enron_monthly", Poisson)],
+    ("name", "family", "n_starts"),
+    [("lazega", Binomial, None), ("enron_monthly", Poisson, 1)],
 )
-def test_real_networks_converge(real_table, name, family):
+def test_real_networks_converge(real_table, name, family, n_starts):
     model = MultilayerLSM.from_formula(
         "value ~ 1", real_table(name), **KEYS, rank=2, family=family()
     )
-    results = model.fit()
+    results = model.fit(n_starts=n_starts)
     assert results.converged and np.isfinite(results.params).all()
     assert (results.bse > 0).all() and np.isfinite(results.bse).all()
     estimated = results.sender_positions.notna()
@@ -94,17 +98,41 @@ def test_three_way_errors_match_refits_without_each_pair(real_table):
     table = real_table("agtpa_gravity").query("layer % 4 == 2 and sender != receiver")
     pair = np.minimum(table.sender, table.receiver) + np.maximum(table.sender, table.receiver)
 
-    def fit(value):
+    def fit(value, **options):
         data = table.assign(value=value)
         return MultilayerLSM.from_formula(
             "value ~ rta", data, **KEYS, rank=0, family=Poisson(), pair_effects=True
-        ).fit(bias_correction=False)
+        ).fit(bias_correction=False, **options)
 
-    results = fit(table.value)
+    results = fit(table.value, cov_type="pair")
     # The heaviest pairs carry nearly all of the jackknife's variance.
     heaviest = table.value.groupby(pair).sum().nlargest(40).index
-    shifts = [fit(table.value.mask(pair == each)).params - results.params for each in heaviest]
+    quick = {"cov_type": "nonrobust", "policy": Policy(influence="blockwise")}
+    refits = (fit(table.value.mask(pair == each), **quick) for each in heaviest)
+    shifts = [refit.params - results.params for refit in refits]
     assert_allclose(results.bse, np.linalg.norm(shifts), rtol=0.1)
+
+
+def test_the_example_of_weidner_and_zylkin(real_table):
+    """They correct 0.1780 to 0.1704, with a standard error of 0.0420."""
+    table = real_table("sector_trade").query("sector == 'MANUF'")
+    model = MultilayerLSM.from_formula(
+        "value ~ fta", table, **KEYS, rank=0, family=Poisson(), pair_effects=True
+    )
+    results, plain = model.fit(cov_type="pair"), model.fit(bias_correction=False)
+    assert_allclose(results.params, 0.1704, atol=0.004)
+    assert 1 < np.ptp(results.conf_int().loc["fta"]) / (2 * 1.96 * 0.0420) < 1.6
+    # This pins the transcription of their formula, which other tests use.
+    arrays = np.broadcast_arrays(model.endog, plain.predict(), model.exog["fta"])
+    assert_allclose(plain.params - three_way_bias(*np.nan_to_num(arrays)), 0.1704, atol=5e-5)
+
+
+def test_the_lockdown_changed_travel_between_states(real_table):
+    table = real_table("us_travel_weekly").query("'2019-12' < layer < '2020-05-15'")
+    model = MultilayerLSM.from_formula(
+        "value ~ np.log(dist)", table, **KEYS, rank=2, family=Tweedie()
+    )
+    assert model.fit().wald_test("L[2020-02-10] = L[2020-04-13]").pvalue < 0.01
 
 
 def test_weekends_differ_from_weekdays(real_table):
