@@ -3,11 +3,16 @@ import pandas as pd
 import pytest
 from conftest import fit, with_path
 from numpy.testing import assert_allclose
+from scipy import stats
+from statsmodels.api import GLS
 
 import mlnet
 from mlnet.inference.changes import series
-from mlnet.inference.changes.series import Series, simulated_pvalue
-from mlnet.inference.changes.steps import StepModel
+from mlnet.inference.changes.critical_values import NullDistribution
+from mlnet.inference.changes.likelihood import ErrorModel, ShiftLikelihood
+from mlnet.inference.changes.search import BreakSearch
+from mlnet.inference.changes.series import Series
+from mlnet.inference.changes.shapes import Shape
 
 YEARS = {"layers": range(1990, 2020)}
 
@@ -34,38 +39,116 @@ def plain_series(values, controls=None):
     )
 
 
-def test_the_ratio_is_that_of_generalised_least_squares():
+def ramp(count, date, width):
+    return np.clip((np.arange(count) - date + 1) / width, 0, 1)
+
+
+def test_the_ratio_and_the_size_are_those_of_generalised_least_squares():
     rng, times = np.random.default_rng(0), np.delete(np.arange(26.0), [4, 5])
-    values, control = (
-        rng.normal(size=(24, 1)).cumsum(axis=0) + rng.normal(size=(24, 1)),
-        rng.normal(size=(24, 1)),
-    )
+    values = rng.normal(size=(24, 1)).cumsum(axis=0) + rng.normal(size=(24, 1))
+    control = rng.normal(size=(24, 1))
     walk, fixed = np.minimum.outer(times, times) + 1, np.column_stack([np.ones(24), times, control])
     ratios = np.geomspace(10 / 24**2, 3, 7)
     covariances = [np.eye(24), *(np.eye(24) + ratio * walk for ratio in ratios), walk]
+    shifts = np.column_stack([ramp(24, 15, 3), ramp(24, 7, 1)])
 
-    def deviance(covariance, steps):
-        precision, design = np.linalg.inv(covariance), np.column_stack([fixed, *steps])
-        left = values - design @ np.linalg.solve(
-            design.T @ precision @ design, design.T @ precision @ values
-        )
-        restricted = (
-            np.linalg.slogdet(covariance)[1] + np.linalg.slogdet(fixed.T @ precision @ fixed)[1]
-        )
-        return 21 * np.log((left.T @ precision @ left).item()) + restricted
+    def gls(covariance, columns):
+        return GLS(values[:, 0], np.column_stack([shifts[:, columns], fixed]), covariance).fit()
 
-    model = StepModel(Series(values, times, np.ones(24), control), True, np.arange(3, 22))
+    def deviance(covariance, columns, restricted=fixed):
+        information = restricted.T @ np.linalg.solve(covariance, restricted)
+        determinants = np.linalg.slogdet(covariance)[1] + np.linalg.slogdet(information)[1]
+        return (24 - restricted.shape[1]) * np.log(gls(covariance, columns).ssr) + determinants
+
+    def least(columns):
+        return min(deviance(each, columns) for each in covariances)
+
+    model = ErrorModel(Series(values, times, np.ones(24), control), True, np.ones(24))
     # Without the two autoregressions, whose spectra are approximate.
-    kept = [0, *range(3, 11)]
-    model._weights, model._weighted, model._gram = (
-        each[kept] for each in (model._weights, model._weighted, model._gram)
-    )
-    for others in ([], [7]):
-        steps = [np.arange(24) >= date for date in (15, *others)]
-        expected = min(deviance(c, []) for c in covariances) - min(
-            deviance(c, steps) for c in covariances
-        )
-        assert_allclose(model.path(values, others)[12], expected, rtol=1e-6)
+    model.weights = model.weights[[0, *range(3, 11)]]
+    projected = model.projection @ values, model.projection @ shifts
+    likelihood = ShiftLikelihood(projected[0][None], projected[1], model.weights)
+    assert_allclose(likelihood.ratios()[0, 0], least([]) - least([0]), rtol=1e-6)
+    beside = likelihood.given(np.array([[1]])).ratios()[0, 0]
+    assert_allclose(beside, (least([1]) - least([0, 1])) * 20 / 21, rtol=1e-6)
+
+    whole = np.column_stack([shifts, fixed])
+    expected = gls(min(covariances, key=lambda each: deviance(each, [0, 1], whole)), [0, 1])
+    found = model.regress(*projected)
+    assert_allclose(found.coef[:, 0], expected.params[:2], rtol=1e-6)
+    variances = found.unscaled_variances[:, 0] * np.sum(found.residuals**2) / 19
+    assert_allclose(np.sqrt(variances), expected.bse[:2], rtol=1e-6)
+
+
+def test_under_one_spectrum_the_ratio_is_wilks():
+    values, step = np.random.default_rng(1).normal(size=(15, 3)), ramp(15, 6, 1)[:, None]
+    left = values - step @ np.linalg.lstsq(step, values)[0]
+    expected = 15 * np.log(np.linalg.det(values.T @ values) / np.linalg.det(left.T @ left))
+    assert_allclose(ShiftLikelihood(values[None], step, np.ones((1, 15))).ratios(), expected)
+
+
+def test_the_fitted_tail_is_that_of_a_known_maximum():
+    draws = 1.2 * np.random.default_rng(2).chisquare(3, (20_000, 30)).max(axis=1)
+    null = NullDistribution.fit(draws, 3)
+    exact = 1.2 * stats.chi2.ppf(0.9999 ** (1 / 30), 3)
+    assert_allclose(null.critical_value(1e-4), exact, rtol=0.02)
+    assert_allclose(null.pvalue(null.critical_value(0.01)), 0.01)
+
+
+@pytest.mark.parametrize("null", ["drift", "stationary"])
+def test_a_break_that_phases_in_is_dated_by_its_start(null):
+    path = np.zeros((21, 2, 2))
+    path[:, 0, 0] = ramp(21, 9, 3)
+    results = fit(with_path(path))
+    found, test = results.find_breaks(null), results.break_test(null=null)
+    assert (found.breaks, found.widths, test.date, test.width) == ([9], [3], 9, 3)
+    assert results.break_test(9, null).width == 3
+
+
+def test_geometric_adjustment_is_found_with_its_rate_and_its_full_size():
+    walk = np.random.default_rng(3).normal(size=60).cumsum()
+    values = walk + 100 * (1 - 0.8 ** np.maximum(np.arange(60) - 24, 0))
+    search = BreakSearch(plain_series(values[:, None]), True, 0)
+    (found,) = search.several(3, 5, 0.05).breaks
+    (shift,) = search.shifts([found])
+    assert (found.date, found.shape, found.shape.width) == (25, Shape(rate=0.8), 11)
+    assert abs(shift.values[0] - 100) < 3 * shift.bse[0] < 15
+
+
+def test_a_break_has_one_size(broken):
+    sizes = [
+        broken.break_test().effect_size,
+        broken.break_test(at=2002).effect_size,
+        broken.find_breaks().table.effect_size[2002],
+        broken.find_changes().table.set_index("part")["size"]["connection"],
+    ]
+    assert_allclose(sizes, sizes[0])
+
+
+def test_several_known_dates():
+    results = fit(stepped((8, 0.4), (21, -0.4), size=0), model=YEARS)
+    test = results.break_test([2011, 1998, 2004])
+    assert list(test.table.index) == [1998, 2004, 2011] and test.pvalue < 1e-4
+    assert list(test.table.pvalue < 0.01) == [True, False, True] and "known dates" in repr(test)
+    regimes = np.eye(3)[np.searchsorted([5, 15], np.arange(30), side="right")].T
+    contrasts = np.diff(regimes / regimes.sum(axis=1, keepdims=True), axis=0)
+    expected = results.wald_test(np.kron(contrasts, np.eye(4))).statistic
+    assert_allclose(results.break_test([1995, 2005], "constant").statistic, expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("count", [5, 8])
+def test_a_short_series_is_tested_at_any_rank(count):
+    path = np.tile(np.diag([1.0, 0.8, 0.6]), (count, 1, 1))
+    path[3:, 1, 2] += 1.5
+    results = fit(mlnet.simulate(40, count, connection=path, rng=0), 3)
+    assert results.break_test().df == 9 and results.find_breaks().breaks == [3]
+
+
+def test_three_layers_are_too_few_for_drift_but_not_for_equality():
+    results = fit(stepped((2, 0.5), n_layers=3))
+    test = results.break_test()
+    assert np.isnan(test.pvalue) and "too few" in test.reason and test.date is None
+    assert test.nulls.pvalue["constant"] < 0.01 and results.find_breaks().breaks == []
 
 
 def test_the_constant_null_at_a_known_date_is_the_wald_test_of_the_means(broken):
@@ -127,10 +210,11 @@ def test_controls_take_out_a_pattern_that_hides_a_break():
         ::-1
     ]
     assert results.find_breaks(controls=table).breaks == [days[17]]
-    assert (
-        results.break_test(controls=days.day_of_week >= 5).statistic
-        > 2 * results.break_test().statistic
-    )
+    plain = results.break_test(seasons=False)
+    assert results.break_test(controls=days.day_of_week >= 5).statistic > 2 * plain.statistic
+    by_default = results.find_breaks()
+    assert by_default.breaks == [days[17]] and by_default.seasons == ["the day of the week"]
+    assert "the day of the week" in repr(by_default) and plain.seasons == []
     with pytest.raises(mlnet.Refusal, match="the very step"):
         results.break_test("2020-01-23", controls=np.arange(42) >= 17)
 
@@ -150,15 +234,22 @@ def test_long_series_are_averaged_over_runs(broken, monkeypatch):
 @pytest.mark.monte_carlo
 @pytest.mark.parametrize("walking", [0, 1, 4])
 def test_drift_keeps_its_size_however_many_entries_walk(walking):
-    rng, dates = np.random.default_rng(3), np.arange(3, 19)
-    draws = rng.normal(size=(500, 21, 4))
+    rng = np.random.default_rng(3)
+    draws = rng.normal(size=(300, 21, 4))
     draws[..., :walking] = draws[..., :walking].cumsum(axis=1)
-    null = StepModel(plain_series(draws[0] * 0), True, dates).null_ratios(0)[..., 0]
-    pvalues = [
-        simulated_pvalue(StepModel(plain_series(each), True, dates).path(each).max(), null)
-        for each in draws @ rng.normal(size=(4, 4))
-    ]
-    assert np.mean(np.less(pvalues, 0.05)) < 0.07
+    assert false_alarms(draws @ rng.normal(size=(4, 4))) < 0.075
+
+
+@pytest.mark.monte_carlo
+def test_the_leading_components_of_many_walks_keep_the_size():
+    walks = np.random.default_rng(4).normal(size=(150, 21, 200)).cumsum(axis=1)
+    assert false_alarms(walks, max_components=3) < 0.085
+
+
+def false_alarms(draws, **options):
+    """Each bound above is two Monte Carlo errors over 0.05."""
+    tests = [BreakSearch(plain_series(each), True, 0, **options).one(3) for each in draws]
+    return np.mean([test.pvalue < 0.05 for test in tests])
 
 
 def test_mistakes(broken):
@@ -169,7 +260,9 @@ def test_mistakes(broken):
         (lambda: broken.break_test(trim=0.6), "trim must"),
         (lambda: broken.find_breaks(min_size=16), "no room"),
         (lambda: broken.break_test(controls=[1, 2]), "a row for each layer"),
-        (fit(stepped(n_layers=6)).break_test, "too few.*null='constant'"),
+        (lambda: broken.break_test(at=[2000, 2000]), "each layer once"),
+        (lambda: broken.break_test(on="volumn"), "did you mean volume"),
+        (lambda: broken.break_test(on="volume").node_contributions(), "not the volume"),
     ]:
         with pytest.raises(ValueError, match=message):
             call()

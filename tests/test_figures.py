@@ -24,9 +24,9 @@ def results():
 
 
 def test_paths_with_their_bands_and_breaks(results):
-    grid = results.plot_connection()
+    grid = results.plot_connection(reference=None)
     assert grid.shape == (2, 2)
-    line, mark = grid[0, 1].lines
+    line, mark, _ = grid[0, 1].lines
     assert_allclose(line.get_ydata(), results.connection[:, 0, 1])
     assert mark.get_xdata()[0] == 11.5
     narrow, wide = (band.get_paths()[0].vertices[:, 1].max() for band in grid[0, 1].collections)
@@ -37,6 +37,29 @@ def test_paths_with_their_bands_and_breaks(results):
     assert results.plot_connection("L2_2", breaks=None).get_ylabel() == "L2_2"
     with pytest.raises(ValueError, match="did you mean L1_2"):
         results.plot_connection("L12")
+
+
+@pytest.mark.parametrize("reference", ["mean", 2003])
+def test_bands_are_those_of_the_difference_from_the_reference(results, reference):
+    ax = results.plot_connection("L1_1", reference=reference)
+    weights = np.full(20, 1 / 20) if reference == "mean" else np.eye(20)[3]
+    expected = results.t_test(np.kron(np.eye(20)[15] - weights, np.eye(1, 4))).conf_int()
+    band = ax.collections[0].get_paths()[0].vertices
+    assert_allclose(np.ptp(band[band[:, 0] == 15, 1]), np.ptp(expected), rtol=1e-3)
+    level, fitted = (line.get_ydata() for line in ax.lines[-2:])
+    assert_allclose(level, weights @ results.connection[:, 0, 0])
+    assert_allclose(fitted, results.connection[:, 0, 0], atol=0.08)
+
+
+def test_the_report_draws_each_part_with_its_breaks(results):
+    changes = results.find_changes()
+    volume, degrees, connection = changes.plot()
+    assert volume.get_title("left") == "volume: no break" and len(degrees.lines) == 4
+    assert_allclose(connection.lines[0].get_ydata(), results.connection[:, 0, 0])
+    assert connection.lines[-1].get_xdata()[0] == 11.5
+    assert results.plot_connection("L1_1", breaks=changes).lines[1].get_xdata()[0] == 11.5
+    with pytest.raises(ValueError, match="each of the 3 parts"):
+        changes.plot(pyplot.subplots()[1])
 
 
 def test_differences_mark_what_the_papers_test_rejects(results):

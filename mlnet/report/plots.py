@@ -1,7 +1,7 @@
 """Figures. They take tables, accept axes and return them. Users' labels are never read as math."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -37,6 +37,19 @@ def _name_ticks(axis: Axis, places: Array, names: Sequence[str], room: int) -> N
     axis.set_ticks(places[::step], list(map(_plain, names[::step])), **slant)
 
 
+def _name_layers(ax: Axes, places: Array, names: Sequence[str]) -> None:
+    _name_ticks(ax.xaxis, places, names, round(ax.bbox.width / ax.figure.dpi * 12))
+
+
+def _mark_breaks(ax: Axes, places: Array, spans: Sequence[tuple[int, int]]) -> None:
+    """A line just before each break's first layer, and shading up to its last."""
+    for first, last in spans:
+        start = (places[first] + places[max(first - 1, 0)]) / 2
+        ax.axvline(start, color="0.2", linestyle="--", linewidth=1)
+        if last > first:
+            ax.axvspan(start, places[last], color="0.5", alpha=0.15, linewidth=0)
+
+
 def _panels(
     tables: Mapping[str, pd.DataFrame],
     places: Array,
@@ -45,9 +58,9 @@ def _panels(
     ylabel: str,
 ) -> Any:
     """One panel for each entry, laid out like the matrix, unless a single ``ax`` takes them all."""
-    cells = np.array([name[1:].split("_") for name in tables], dtype=int)
+    cells = np.array([name[1:].split("_") if len(tables) > 1 else (1, 1) for name in tables], int)
     rows, columns = (np.unique(side, return_inverse=True)[1] for side in cells.T)
-    if ax is None and len(tables) > 1:
+    if own_figure := ax is None and len(tables) > 1:
         shape = rows.max() + 1, columns.max() + 1
         ax = plt.subplots(
             *shape,
@@ -71,10 +84,8 @@ def _panels(
             else np.ravel(ax)[number]
         )
         draw(own, table, f"C{number}" if shared else "C0")
-        _name_ticks(
-            own.xaxis, places, list(table.index), round(own.bbox.width / own.figure.dpi * 12)
-        )
-        own.set_ylabel(ylabel.format("entries" if shared else name))
+        _name_layers(own, places, list(table.index))
+        own.set_ylabel(ylabel.format("entries" if shared else _plain(name)))
         if len(table) > MANY_LAYERS and not shared:
             # The widest few of many bands would leave no room for the estimates.
             margin = table.wide.median()
@@ -83,24 +94,21 @@ def _panels(
             own.plot([], color=f"C{number}", label=name)
         if number == (len(tables) - 1 if shared else 0):
             handles = dict(zip(*own.get_legend_handles_labels()[::-1], strict=True))
-            own.legend(
-                handles.values(),
-                handles,
-                fontsize="small",
-                frameon=False,
-                ncols=4,
-                loc="lower left",
-                bbox_to_anchor=(0, 1),
-                columnspacing=1,
-                handlelength=1.2,
-            )
+            style: dict[str, Any] = {"fontsize": "small", "frameon": False, "columnspacing": 1}
+            if own_figure:
+                own.figure.legend(
+                    handles.values(), handles, loc="outside upper left", ncols=4, **style
+                )
+            else:
+                place: dict[str, Any] = {"loc": "lower left", "bbox_to_anchor": (0, 1)}
+                own.legend(handles.values(), handles, ncols=4, handlelength=1.2, **place, **style)
     return ax
 
 
 def paths(
     tables: Mapping[str, pd.DataFrame],
     times: Array | None,
-    breaks: Sequence[int],
+    breaks: Sequence[tuple[int, int]],
     alpha: float,
     ax: Any,
 ) -> Any:
@@ -110,10 +118,11 @@ def paths(
     ----------
     tables : dict of str to DataFrame
         By entry: each layer's ``value``, and its ``narrow`` and ``wide`` margin of error.
+        Further columns may give the ``fit`` of the breaks, and the ``reference`` of the margins.
     times : array or None
         The layers' places on the axis; ``None`` if they are unordered.
-    breaks : sequence of int
-        The position of the first layer after each break.
+    breaks : sequence of (int, int)
+        The positions of each break's first and last layer.
     alpha : float
         The level of the narrow band, for the legend.
     ax : Axes, array of Axes or None
@@ -141,16 +150,74 @@ def paths(
             color=color,
             linewidth=1.2 if len(places) <= MANY_LAYERS else 0.6,
         )
-        for date in breaks:
-            own.axvline(
-                (places[date] + places[max(date - 1, 0)]) / 2,
-                color="0.2",
-                linestyle="--",
-                linewidth=1,
-                label="break",
-            )
+        _mark_breaks(own, places, breaks)
+        if "reference" in table:
+            own.axhline(table.reference.iloc[0], color="0.5", linewidth=0.8, label="reference")
+        if "fit" in table:
+            own.plot(places, table.fit, color="C3", linewidth=1.2, label="fitted breaks")
 
     return _panels(tables, places, ax, draw, "{}")
+
+
+class Panel(NamedTuple):
+    """One part of a model over the layers.
+
+    Attributes
+    ----------
+    title, ylabel : str
+    values : DataFrame
+        Layers by series.
+    times : array
+        The layers' places on the axis.
+    fit : array or None
+        The paths that the breaks give to those series.
+    breaks : sequence of (int, int)
+        As in `paths`.
+    """
+
+    title: str
+    ylabel: str
+    values: pd.DataFrame
+    times: Array
+    fit: Array | None
+    breaks: Sequence[tuple[int, int]]
+
+
+def changes(panels: Sequence[Panel], ax: Any) -> Any:
+    """Draw the parts of a model one above the other, each with its breaks.
+
+    Parameters
+    ----------
+    panels : sequence of Panel
+    ax : array of Axes or None
+
+    Returns
+    -------
+    array of Axes
+    """
+    if ax is None:
+        size = 8.5, 2.1 * len(panels) + 0.6
+        ax = plt.subplots(len(panels), figsize=size, sharex=True, layout="constrained")[1]
+    axes = np.ravel(ax)
+    if len(axes) < len(panels):
+        raise ValueError(f"ax must have one Axes for each of the {len(panels)} parts")
+    for own, panel in zip(axes, panels, strict=False):
+        places, many = panel.times, len(panel.values) > MANY_LAYERS
+        lines = own.plot(places, panel.values, linewidth=0.7 if many else 1, alpha=0.65)
+        if panel.fit is not None:
+            for line, fit in zip(lines, panel.fit.T, strict=True):
+                own.plot(places, fit, color=line.get_color(), linewidth=1.8)
+        _mark_breaks(own, places, panel.breaks)
+        verdict = "" if panel.breaks else ": no break"
+        own.set_title(_plain(panel.title) + verdict, loc="left", fontsize="medium")
+        own.set_ylabel(panel.ylabel)
+        _name_layers(own, places, list(panel.values.index))
+        if len(lines) > 1:
+            place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
+            own.legend(
+                lines, list(map(_plain, panel.values)), fontsize="small", frameon=False, **place
+            )
+    return axes
 
 
 def differences(tables: Mapping[str, pd.DataFrame], times: Array, alpha: float, ax: Any) -> Any:

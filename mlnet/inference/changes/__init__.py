@@ -1,1 +1,1 @@
-"""Inference with the layer as the sampling unit. It sees only the matrices and their errors."""
+"""Inference with the layer as the sampling unit. It sees only series and their errors."""

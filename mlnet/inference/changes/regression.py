@@ -90,7 +90,7 @@ def _permuted(values: Array, design: Array, columns: slice, weights: Array, seed
     observed, sizes = (np.sum(each * (metric @ each), axis=(-2, -1)) for each in (coef, draws))
     flat = draws.reshape(len(draws), -1)
     statistic = float(observed / sizes.mean() * coef.size)
-    pvalue = simulated_pvalue(observed * (1 - 1e-9), sizes[None])
+    pvalue = simulated_pvalue(observed * (1 - 1e-9), sizes)
     if np.ptp(sizes) <= 1e-9 * sizes.max():
         # As with one layer in each group, no permutation can differ from the data.
         statistic = pvalue = np.nan

@@ -1,5 +1,7 @@
-"""The matrices of ordered layers as a time series."""
+"""Estimates from ordered layers as a time series."""
 
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +14,8 @@ MAX_POINTS = 400
 #: A layer this many typical increments away from both its neighbours is an additive outlier.
 OUTLIER_THRESHOLD = 3.5
 MAD_OF_NORMAL = 0.6745
+#: Seasonal dummies repeat at least this share of a step if their cycle is seen under six times.
+MIN_ECHO = 0.18
 
 
 class Series(NamedTuple):
@@ -32,16 +36,16 @@ class Series(NamedTuple):
     variances: Array
     controls: Array
 
-    def binned(self, boundary: int | None = None) -> tuple["Series", sparse.csr_array, Array]:
+    def binned(self, boundaries: Sequence[int] = ()) -> tuple["Series", sparse.csr_array, Array]:
         """Precision-weighted means of runs of layers, their weights, and each run's first layer.
 
-        There are about `MAX_POINTS` runs at most, and one of them starts at ``boundary``.
+        There are about `MAX_POINTS` runs at most, and one starts at each of the ``boundaries``.
         """
         count = len(self.times)
         width = -(-count // MAX_POINTS)
-        starts, point = np.unique(
-            (np.arange(count) - (boundary or 0)) // width, return_index=True, return_inverse=True
-        )[1:]
+        edges = pairwise([0, *boundaries, count])
+        starts = np.concatenate([np.arange(start, stop, width) for start, stop in edges])
+        point = np.searchsorted(starts, np.arange(count), side="right") - 1
         weights = 1 / self.noise()
         weights /= np.bincount(point, weights)[point]
         mix = sparse.csr_array((weights, (point, np.arange(count))))
@@ -57,10 +61,23 @@ class Series(NamedTuple):
         """The points in another order, at the same times."""
         return Series(self.values[order], self.times, self.variances[order], self.controls[order])
 
+    def fixed_design(self) -> Array:
+        """A constant and the controls."""
+        return np.column_stack([np.ones(len(self.times)), self.controls])
+
     def controlled(self) -> Array:
         """The values less their fit on the controls and a constant."""
-        design = np.column_stack([np.ones(len(self.times)), self.controls])
+        design = self.fixed_design()
         return self.values - design @ np.linalg.lstsq(design, self.values)[0]
+
+    def echoes(self) -> Array:
+        """``(B, B)``: marks the dates at which the controls repeat much of a step at another date.
+
+        Dummies for a cycle that is seen three times take a third of any step for a season, and so
+        put its opposite into the other cycles.
+        """
+        changes = np.diff(self.controls, axis=0, prepend=self.controls[:1])
+        return changes @ np.linalg.pinv(changes) > MIN_ECHO
 
     def noise(self) -> Array:
         """The variance of each point's white-noise part, relative to the mean over the points."""
@@ -79,11 +96,6 @@ class Series(NamedTuple):
         return noise * np.where(sizes > OUTLIER_THRESHOLD, 2 * sizes**2, 1)
 
 
-def step_design(count: int, dates: Array) -> Array:
-    """``(count, dates)``: one from each date on."""
-    return 1.0 * (np.arange(count)[:, None] >= dates)
-
-
 def simulated_pvalue(statistic: float, draws: Array) -> float:
-    """The largest p-value that any row of draws under the null gives."""
-    return float((1 + np.sum(draws >= statistic, axis=-1).max()) / (1 + draws.shape[-1]))
+    """The share of the draws under the null, with the statistic itself, that reach it."""
+    return float((1 + np.sum(draws >= statistic)) / (1 + len(draws)))

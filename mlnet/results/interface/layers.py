@@ -1,20 +1,21 @@
 """What a fit says about how its layers differ."""
 
-from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import patsy
 
-from mlnet.errors import Refusal
 from mlnet.results import figures
 from mlnet.results.changes import Change, largest_changes
 from mlnet.results.interface.estimates import Estimates
 from mlnet.results.layers import comparisons
 from mlnet.results.layers.breaks import Breaks, BreakTest
+from mlnet.results.layers.changes import Changes
 from mlnet.results.layers.comparisons import Differences, LayerComparison
 from mlnet.results.layers.groups import GroupComparison, LayerRegression, group_test
+from mlnet.results.layers.parts import Parts
+from mlnet.results.layers.timeline import Options, Timeline
 from mlnet.seeds import seed_from
 
 if TYPE_CHECKING:
@@ -138,23 +139,32 @@ class LayerMethods(Estimates):
         trim: float = 0.15,
         controls: Any = None,
         rng: Any = 0,
+        *,
+        on: str = "connection",
+        seasons: bool = True,
     ) -> BreakTest:
-        """Test for one lasting break in the connection matrix.
+        """Test one part of the model for a lasting break, which may be sharp or may phase in.
 
         Parameters
         ----------
-        at : label, optional
-            The first layer of the new regime, if it is known.
+        at : label or list of labels, optional
+            The first layer that has moved, if it is known. Several dates are tested together, and
+            each given the others.
         null : {"drift", "stationary", "constant"}
-            What the matrices do without a break: a random walk plus noise, perhaps with a trend;
+            What the part does without a break: a random walk plus noise, perhaps with a trend;
             stationary noise around one level; or nothing at all.
         trim : float
             The share of the layers at each end in which no break is looked for.
         controls : DataFrame, Series or array, optional
-            Variables of the layers, such as a weekend dummy, matched as in `regress_layers`. A
+            Variables of the layers, such as a holiday dummy, matched as in `regress_layers`. A
             column that serves to match the layers is not a control.
         rng : seed or Generator
             For the simulated critical values.
+        on : str
+            ``"connection"``, ``"volume"``, ``"degrees"``, or a varying term.
+        seasons : bool
+            If the labels are dates, take out any pattern that the series shows by the time of day,
+            the day of the week or the time of year.
 
         Returns
         -------
@@ -166,28 +176,32 @@ class LayerMethods(Estimates):
         >>> path = [[[1.0]]] * 6 + [[[1.5]]] * 6
         >>> data = mlnet.simulate(30, 12, connection=path, rng=0)
         >>> test = mlnet.MultilayerLSM(data.endog, rank=1).fit().break_test()
-        >>> int(test.date), test.pvalue < 0.05
-        (6, True)
+        >>> test.date, test.width, test.pvalue < 0.05
+        (6, 1, True)
         """
-        return BreakTest(self._view, at, null, trim, controls, seed_from(rng))
+        options = Options(null, controls, seasons, seed_from(rng))
+        return BreakTest(self._parts[on], at, trim, options)
 
     def find_breaks(
         self,
         null: str = "drift",
-        min_size: int = 3,
+        min_size: int | None = None,
         max_breaks: int | None = None,
         controls: Any = None,
         alpha: float = 0.05,
         rng: Any = 0,
+        *,
+        on: str = "connection",
+        seasons: bool = True,
     ) -> Breaks:
-        """Find and date several lasting breaks in the connection matrix.
+        """Find and date several lasting breaks in one part of the model.
 
         Parameters
         ----------
-        null, controls, rng
+        null, controls, rng, on, seasons
             As in `break_test`.
-        min_size : int
-            The fewest layers in a regime.
+        min_size : int, optional
+            The fewest layers in a regime: 3 by default, or fewer if there are less than 9 in all.
         max_breaks : int, optional
             5 by default.
         alpha : float
@@ -197,7 +211,56 @@ class LayerMethods(Estimates):
         -------
         Breaks
         """
-        return Breaks(self._view, null, min_size, max_breaks, controls, alpha, seed_from(rng))
+        line = Timeline(self._parts[on], Options(null, controls, seasons, seed_from(rng)))
+        return Breaks(line, min_size, max_breaks, alpha)
+
+    def find_changes(
+        self,
+        alpha: float = 0.05,
+        *,
+        null: str = "drift",
+        min_size: int | None = None,
+        max_breaks: int | None = None,
+        controls: Any = None,
+        seasons: bool = True,
+        rng: Any = 0,
+    ) -> Changes:
+        """Find what changed for good, from when, over how long and by how much.
+
+        Every part that the model has is searched: the volume, the pattern of the degree effects,
+        each varying coefficient and the connection matrix.
+
+        Parameters
+        ----------
+        alpha : float
+            The probability of any false alarm, over all parts.
+        null : {"drift", "stationary"}
+        min_size, max_breaks, controls, seasons, rng
+            As in `find_breaks`, for each part.
+
+        Returns
+        -------
+        Changes
+            It prints as a report, and has ``table``, ``breaks`` and ``plot()``.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import mlnet
+        >>> means = np.repeat([8.0, 4.0], 6)[:, None, None] * np.ones((30, 30))
+        >>> flows = np.random.default_rng(0).poisson(means)
+        >>> model = mlnet.MultilayerLSM(flows, rank=0, family=mlnet.families.Poisson())
+        >>> model.fit().find_changes().table[["part", "date", "width", "size"]].round(1)
+             part  date  width  size
+        0  volume     6      1  -0.5
+        """
+        parts = [self._parts[name] for name in self._parts.names]
+        options = Options(null, controls, seasons, seed_from(rng))
+        return Changes(parts, options, min_size, max_breaks, alpha)
+
+    @cached_property
+    def _parts(self) -> Parts:
+        return Parts(self.fitted, self.covariance)
 
     def adjacent_differences(self, entrywise: bool) -> Differences:
         """Each layer's matrix less the one before, as `adjacent_tests` uses them.
@@ -224,9 +287,15 @@ class LayerMethods(Estimates):
         return largest_changes(self.fitted, self.covariance, self._attempt)
 
     def plot_connection(
-        self, entry: str | None = None, alpha: float = 0.05, breaks: Any = "auto", ax: Any = None
+        self,
+        entry: str | None = None,
+        alpha: float = 0.05,
+        breaks: Any = "auto",
+        ax: Any = None,
+        *,
+        reference: Any = "mean",
     ) -> Any:
-        """Draw each entry over the layers, with pointwise and simultaneous bands.
+        """Draw each entry over the layers, with pointwise and simultaneous bands and its breaks.
 
         Parameters
         ----------
@@ -234,21 +303,32 @@ class LayerMethods(Estimates):
             Such as ``"L1_2"``. By default every entry gets a panel, or all share one given ``ax``.
         alpha : float
             The simultaneous band covers an entry in all layers at once, by Sidak's bound.
-        breaks : "auto", list of labels, result of `find_breaks`, or None
-            Marked with lines. By default those of ``find_breaks()``, where that can run.
+        breaks : "auto", result of `find_breaks` or `find_changes`, list of labels, or None
+            By default those of ``find_breaks()``, where that can run. A result is drawn with the
+            path that it fitted, and labels are only marked.
         ax : Axes or array of Axes, optional
+        reference : "mean", label, list of labels, or None
+            The bands are those of each layer's difference from the mean of these layers, which a
+            horizontal line shows: a band that misses the line is a layer that differs. ``None``
+            gives the intervals of ``conf_int``, which also hold the error that all layers share.
 
         Returns
         -------
         Axes or array of Axes
         """
         view = self._view
+        marks = self._breaks_to_draw("connection", breaks)
+        return figures.connection(self, view, entry, alpha, reference, marks, ax)
+
+    def _breaks_to_draw(self, on: str, breaks: Any) -> Breaks | list[Any]:
         if isinstance(breaks, str) and breaks == "auto":
-            breaks = None
-            with suppress(Refusal):
-                breaks = self.find_breaks() if self.model.ordered and len(view.order) >= 6 else None
-        dates = [] if breaks is None else getattr(breaks, "breaks", breaks)
-        return figures.connection(self, view, entry, alpha, dates, ax)
+            return self.find_breaks(on=on) if self.model.ordered else []
+        if isinstance(breaks, Changes):
+            return breaks.of(self._parts[on].name)
+        if isinstance(breaks, Breaks):
+            own = breaks.line.part is self._parts[on]
+            return breaks if own else breaks.breaks
+        return [] if breaks is None else list(breaks)
 
     def plot_differences(
         self, entry: str | None = None, alpha: float = 0.05, ax: Any = None

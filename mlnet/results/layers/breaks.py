@@ -1,117 +1,72 @@
-"""Lasting breaks: the test for one, and the search for several."""
+"""Lasting breaks in one part of the model: the test for one, and the search for several."""
 
+from collections.abc import Sequence
 from functools import cached_property
-from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
-from mlnet._typing import Array
-from mlnet.arguments import checked_alpha, near_matches
+from mlnet.arguments import checked_alpha
+from mlnet.data.labels import as_text
 from mlnet.errors import Refusal
-from mlnet.inference.changes.series import Series, simulated_pvalue
-from mlnet.inference.changes.steps import N_DRAWS, Segmentation, StepModel, date_interval
-from mlnet.inference.changes.sup_wald import ConstantNull, step_contrasts
+from mlnet.inference.changes.found import Found, Search
 from mlnet.report.summary import Summary, Table
-from mlnet.results.hypothesis import why_untestable, with_reasons
-from mlnet.results.layers.comparisons import entry_contrasts
-from mlnet.results.layers.report import Difference, Report, format_number
+from mlnet.results.hypothesis import with_reasons
+from mlnet.results.layers.part import EffectSize, Part
+from mlnet.results.layers.report import Difference, Report, format_number, format_pvalue
+from mlnet.results.layers.timeline import (
+    MAX_BREAKS,
+    NOT_TESTED,
+    NULLS,
+    DatedBreak,
+    Options,
+    Timeline,
+)
 from mlnet.results.layers.view import LayerView, shuffled_blocks
 
-NULLS = {
-    "constant": "the connection matrix is exactly the same in every layer",
-    "stationary": "the connection matrix varies around one level, with no lasting break",
-    "drift": "the connection matrix drifts, perhaps with a trend, and has no lasting break",
-}
-#: The most breaks that are looked for, unless ``max_breaks`` says otherwise.
-MAX_BREAKS = 5
-
-
-class _Outcome(NamedTuple):
-    """The statistic at each date, the p-value of the largest, and the step there."""
-
-    path: Array
-    pvalue: float
-    step: Array
-    covariance: Array
-    df: float
-
-
-class _Timeline:
-    """The layers as a time series, averaged over runs if they are many, with their labels."""
-
-    def __init__(
-        self, view: LayerView, null: str, controls: Any, seed: int, boundary: int | None = None
-    ) -> None:
-        if null not in NULLS:
-            raise ValueError(f"unknown null {null!r}; {near_matches(null, NULLS)}")
-        view.require_order("a test for breaks")
-        self.view, self.seed, whole = view, seed, view.series(controls)
-        if not len(view.entries):
-            whole = whole._replace(values=np.zeros((len(view.order), 1)))
-        self.series, self._mix, self.starts = whole.binned(boundary)
-
-    def labels(self, dates: Any) -> pd.Index:
-        return self.view.labels[self.view.order[self.starts[dates]]]
-
-    def layers(self, start: int, stop: int) -> Array:
-        """The model's positions of the layers between two points."""
-        edges = [*self.starts, len(self.view.order)]
-        return self.view.order[edges[start] : edges[stop]]
-
-    def span(self, interval: tuple[int, int]) -> tuple[Any, Any]:
-        """The first and the last label of an interval of points."""
-        labels = self.view.labels[self.layers(interval[0], interval[1] + 1)]
-        return labels[0], labels[-1]
-
-    @cached_property
-    def _sampling(self) -> tuple[Array, float]:
-        view, covariance = self.view, self.view.covariance
-        mix = self._mix @ sparse.eye_array(len(view.labels), format="csr")[view.order]
-        plain = self.series._replace(controls=self.series.controls[:, :0])
-        halves = sparse.csr_array(step_contrasts(plain, np.array([len(self.starts) // 2])) @ mix)
-        df = covariance.of_combinations(halves, view.entries, rotation_error=False)[1][0]
-        return covariance.of_contrasts(entry_contrasts(view, mix), rotation_error=False), df
-
-    def constant(self, order: Array | None = None) -> ConstantNull:
-        """The exact null, on the points in their own order or in another."""
-        (matrix, df), width = self._sampling, len(self.view.entries)
-        if order is None:
-            return ConstantNull(self.series, matrix, df, self.seed)
-        rows = (order[:, None] * width + np.arange(width)).ravel()
-        return ConstantNull(self.series.take(order), matrix[np.ix_(rows, rows)], df, self.seed)
+#: The columns of a table of breaks, as they are printed.
+HEADER = ["from", "earliest", "latest", "layers", "size (95% interval)", "P"]
 
 
 class BreakTest(Difference):
-    """The test for one lasting break in the connection matrix.
+    """The test for a lasting break in one part of the model.
 
     Attributes
     ----------
     statistic, pvalue : float
-        The largest value of ``path``, and its p-value.
+        The largest value of ``path``, or the joint statistic of several known dates; its p-value.
     df : int
         The number of entries that are compared.
     reason : str or None
         Why the test cannot be made, if its p-value is NaN.
-    effect_size : float
-        The norm of the difference over that of the mean matrix; with pair effects, the norm alone.
-    effect_size_interval : (float, float)
-        A 95% interval for it.
     date : label
-        The first layer of the new regime; ``None`` if no dimension is clear of the noise.
+        The first layer that has moved; ``None`` if no test can be made.
     date_interval : (label, label)
         A 95% interval, if the date was unknown.
+    width : int
+        The number of layers that the break takes; 1 for a step.
+    effect_size : float
+        The size of the break, net of any drift.
+    effect_size_interval : (float, float)
+        A 95% interval for it.
+    measure : str
+        What the size measures.
+    table : DataFrame
+        As in `Breaks`, with a row for each known date or for the best one. Of several known dates,
+        ``date``, ``width`` and ``effect_size`` are those of the one with the strongest evidence.
     path : Series
         The statistic at each candidate date: a likelihood ratio, or Wald's under ``"constant"``.
+    seasons : list of str
+        The cycles that were found and taken out.
 
     Notes
     -----
-    Under ``"constant"`` this is the sup-Wald test, with the sampling covariance of the matrices.
-    Under the other nulls the layers are a Gaussian time series, whose serial correlation is
-    estimated with and without the break. Critical values are simulated. The date's interval holds
-    the dates whose statistic is within ``-2 log(1 - sqrt(0.95))`` of the largest, as in Siegmund.
+    Under ``"constant"`` this is the sup-Wald test for a step, with the sampling covariance of the
+    estimates. Under the other nulls the layers are a Gaussian time series, whose serial correlation
+    is estimated with and without the break, and the break may be a step, a ramp or geometric
+    adjustment. Critical values are simulated. The date's interval holds the dates whose statistic
+    is within ``-2 log(1 - sqrt(0.95))`` of the largest, as in Siegmund.
 
     References
     ----------
@@ -122,61 +77,39 @@ class BreakTest(Difference):
     Review* 56, 31-48.
     """
 
-    def __init__(
-        self, view: LayerView, at: Any, null: str, trim: float, controls: Any, seed: int
-    ) -> None:
-        super().__init__(view)
+    def __init__(self, part: Part, at: Any, trim: float, options: Options) -> None:
+        super().__init__(part)
         if not 0 <= trim < 0.5:
             raise ValueError(f"trim must lie in [0, 0.5); got {trim}")
-        boundary = None if at is None else int(np.flatnonzero(view.order == view.number(at))[0])
-        if boundary == 0:
-            raise ValueError(f"a break at {at!r} has no layer before it")
-        self._line = line = _Timeline(view, null, controls, seed, boundary)
-        count, min_points = len(line.starts), max(1, int(trim * len(line.starts)))
-        self._dates = (
-            np.arange(min_points, count - min_points + 1)
-            if boundary is None
-            else np.searchsorted(line.starts, [boundary])
-        )
-        self._kind, self._known, self.null = null, at is not None, NULLS[null]
-        self._null_draws: dict[str, Array] = {}
-        self._outcomes = {null: (outcome := self._outcome(null))}
+        known = [] if at is None else np.flatnonzero(np.isin(part.order, part.numbers(at))).tolist()
+        if 0 in known:
+            raise ValueError(f"a break at {part.labels[part.order[0]]} has no layer before it")
+        self._line = line = Timeline(part, options, known)
+        self._known = np.searchsorted(line.starts, known).tolist()
+        self._margin = max(1, int(trim * line.count))
+        dates = self._known or list(range(self._margin, line.count - self._margin + 1))
+        self.null, self.measure = NULLS[options.null].format(part.noun), part.measure
+        self.reason, self.seasons = line.reason, line.seasons
+        found = NOT_TESTED if self.reason else self._run(line.search)
+        self._dated = line.dated(found.breaks)
+        self.table = _table(self._dated)
+        self.path = pd.Series(np.nan if self.reason else found.path, line.labels(dates))
+        self.path.name = "statistic"
 
-        date = int(self._dates[outcome.path.argmax()])
-        before, after = line.layers(0, date), line.layers(date, count)
-        mean = (view.values[before].mean(axis=0) + view.values[after].mean(axis=0)) / 2
-        size = view.effect_size(outcome.step, outcome.covariance, outcome.df, mean)
-        self._conclude(outcome.path.max(), outcome.pvalue, size, before, after)
-        if np.isnan(self.pvalue) and not self.reason:
-            self.reason = why_untestable(self.statistic, self.df, outcome.df)
-        self.date = line.labels([date])[0] if self.df or self._known else None
-        self.date_interval = (
-            None
-            if self._known or not self.df
-            else line.span(date_interval(self._dates, outcome.path))
-        )
-        self.path = pd.Series(outcome.path, line.labels(self._dates), name="statistic")
+        if self.reason:
+            nothing = EffectSize(np.nan, (np.nan, np.nan), False)
+            self._conclude(np.nan, np.nan, nothing, part.order[:1], part.order[1:])
+            self.date = line.labels(dates).tolist()[0] if known else None
+            self.width = self.date_interval = None
+            return
+        best = max(self._dated, key=lambda each: each.found.statistic)
+        self._conclude(found.statistic, found.pvalue, best.size, *best.regimes)
+        self.date, self.width = best.date, best.width
+        self.date_interval = None if known else (best.earliest, best.latest)
+        self.reason = _why_no_pvalue(found)
 
-    def _outcome(self, null: str, order: Array | None = None) -> _Outcome:
-        line, dates = self._line, self._dates
-        if not len(self._view.entries):
-            return _Outcome(np.nan * dates, np.nan, np.zeros(0), np.zeros((0, 0)), np.inf)
-        if null == "constant":
-            constant = line.constant(order)
-            path, steps, covariances, pvalue = constant.test(dates)
-            return _Outcome(
-                path, pvalue, steps[path.argmax()], covariances[path.argmax()], constant.df
-            )
-        series: Series = line.series if order is None else line.series.take(order)
-        step_contrasts(series, dates)
-        model = StepModel(series, null == "drift", dates)
-        if null not in self._null_draws:
-            self._null_draws[null] = model.null_ratios(line.seed)[..., 0]
-        path = model.path(series.values)
-        step, covariance = model.step(series.values, dates[path.argmax()])
-        return _Outcome(
-            path, simulated_pvalue(path.max(), self._null_draws[null]), step, covariance, model.df
-        )
+    def _run(self, search: Search) -> Found:
+        return search.at(self._known) if self._known else search.one(self._margin)
 
     @cached_property
     def nulls(self) -> pd.DataFrame:
@@ -188,12 +121,13 @@ class BreakTest(Difference):
         reasons: list[str | None] = []
         for null in NULLS:
             try:
-                path, pvalue, *_ = self._outcomes.get(null) or self._outcome(null)
-                date = self._line.labels(self._dates)[path.argmax()] if self.df else None
-                rows[null], reason = (path.max(), pvalue, date), self._view.untestable
+                found = self._run(self._line.search_under(null))
+                best = max(found.breaks, key=lambda each: each.statistic)
+                rows[null] = found.statistic, found.pvalue, self._line.labels([best.date])[0]
+                reasons.append(_why_no_pvalue(found))
             except Refusal as refusal:
-                rows[null], reason = (np.nan, np.nan, None), f"{refusal}."
-            reasons.append(reason)
+                rows[null] = np.nan, np.nan, None
+                reasons.append(f"{refusal}.")
         table = pd.DataFrame(
             rows.values(), list(rows), ["statistic", "pvalue", "date"], dtype=object
         )
@@ -214,119 +148,140 @@ class BreakTest(Difference):
         Series
             One p-value for each draw. About 5% of them should fall below 0.05.
         """
-        points = max(1, round(block * len(self._line.starts) / len(self._view.order)))
-        orders = shuffled_blocks(len(self._line.starts), draws, points if block > 0 else block, rng)
-        return pd.Series(
-            [self._outcome(self._kind, order).pvalue for order in orders], name="pvalue"
-        )
+        line = self._line
+        points = max(1, round(block * line.count / len(self._view.order)))
+        orders = shuffled_blocks(line.count, draws, points if block > 0 else block, rng)
+        pvalues = [
+            np.nan if line.reason else self._run(line.search_under(line.options.null, order)).pvalue
+            for order in orders
+        ]
+        return pd.Series(pvalues, name="pvalue")
 
     def summary(self) -> Summary:
-        figures: dict[str, object] = {"Null": self._kind, "First layer after the break": self.date}
-        if self.date_interval:
-            figures["95% interval for it"] = " to ".join(map(str, self.date_interval))
+        line, noun, tables = self._line, self._view.noun, []
+        figures: dict[str, object] = {"Null": line.options.null} | self._figures
+        figures["P-value"] = format_pvalue(self.pvalue)
+        if len(self._dated) > 1:
+            figures.popitem()
+            tables.append(Table(list(map(printed, self._dated)), HEADER))
+        elif self._dated:
+            figures["First layer that has moved"] = label_text(self.date)
+            if self.date_interval:
+                figures["95% interval for it"] = " to ".join(map(label_text, self.date_interval))
+            figures["Layers that the break takes"] = self.width
         rows = [
-            [null, *map(format_number, (a, b)), "" if date is None else str(date)]
-            for null, a, b, date, *_ in self.nulls.itertuples()
+            [
+                null,
+                format_number(statistic),
+                format_pvalue(pvalue),
+                "" if date is None else label_text(date),
+            ]
+            for null, statistic, pvalue, date, *_ in self.nulls.itertuples()
         ]
-        remarks = [f'"{null}": {words}.' for null, words in NULLS.items() if null != self._kind]
+        tables.append(Table(rows, ["Null", "statistic", "P", "date"]))
+        remarks = [
+            f'"{null}": {words.format(noun)}.'
+            for null, words in NULLS.items()
+            if null != line.options.null
+        ]
         reasons = self.nulls.get("reason", {})
         remarks += [f'"{null}" cannot be tested: {why}' for null, why in reasons.items() if why]
-        remarks.append(f"Simulated p-values are never below {1 / (1 + N_DRAWS):g}.")
-        title = f"Test for a lasting break at {'a known' if self._known else 'an unknown'} date"
-        return self._summary(
-            title,
-            figures | self._figures,
-            [Table(rows, ["Null", "statistic", "P", "date"])],
-            remarks,
-        )
+        when = ["an unknown date", "a known date", "known dates"][min(len(self._known), 2)]
+        remarks += [f"The size is {self.measure}.", line.remark]
+        return self._summary(f"Test for a lasting break at {when}", figures, tables, remarks)
 
 
 class Breaks(Report):
-    """Several lasting breaks.
+    """Several lasting breaks in one part of the model.
 
     Attributes
     ----------
     breaks : list
-        The first layer of each new regime.
+        For each, the first layer that has moved.
     intervals : list of (label, label)
         A 95% interval for each date.
-    regimes : (len(breaks) + 1, k1, k2) array
-        Each regime's mean matrix.
+    widths : list of int
+        The number of layers that each takes; 1 for a step.
+    regimes : array
+        The mean from each break to the next, and before the first: ``(k1, k2)`` matrices for the
+        connection, and otherwise rows of the part's estimates.
     table : DataFrame
-        By date: ``earliest``, ``latest`` and the ``effect_size`` between the two regimes.
+        By date: ``earliest``, ``latest``, ``width``, the ``effect_size`` net of any drift with the
+        ``lower`` and ``upper`` end of a 95% interval, and the ``pvalue`` given the other breaks.
+    measure : str
+        What the size measures.
     statistic, pvalue : float
         The test for any break, which has to reject for one to be reported.
     reason : str or None
         Why the test cannot be made, if its p-value is NaN.
+    seasons : list of str
+        The cycles that were found and taken out.
 
     Notes
     -----
     Under ``"constant"`` the dates come from binary segmentation with the sup-Wald test. Under the
-    other nulls they come from forward selection on the likelihood of `BreakTest`, with a penalty
-    for each further break. Each date is then estimated again, given the others.
+    other nulls they come from stepwise selection on the likelihood of `BreakTest`, with a penalty
+    for each further break. Each break is then estimated again, given the others.
     """
 
     def __init__(
         self,
-        view: LayerView,
-        null: str,
-        min_size: int,
+        line: Timeline,
+        min_size: int | None,
         max_breaks: int | None,
-        controls: Any,
         alpha: float,
-        seed: int,
+        n_parts: int = 1,
     ) -> None:
-        super().__init__(view)
-        line = _Timeline(view, null, controls, seed)
-        self.null, self._kind, count = NULLS[null], null, len(line.starts)
-        if min_size < 1 or (max_breaks is not None and max_breaks < 1):
-            raise ValueError("min_size and max_breaks must be at least 1")
-        min_points = -(-min_size * count // len(view.order))
-        if count < 2 * min_points:
-            raise ValueError(
-                f"{len(view.order)} layers leave no room for two regimes of min_size={min_size}"
-            )
-        limit, found = (
-            min(max_breaks or MAX_BREAKS, count // min_points - 1),
-            Segmentation([], [], np.nan, np.nan),
-        )
-        if len(view.entries) and null == "constant":
-            found = line.constant().segment(limit, min_points, checked_alpha(alpha))
-        elif len(view.entries):
-            model = StepModel(
-                line.series, null == "drift", np.arange(min_points, count - min_points + 1)
-            )
-            found = model.segment(line.series.values, limit, min_points, checked_alpha(alpha), seed)
-        self.statistic, self.pvalue, self._capped = (
-            found.statistic,
-            found.pvalue,
-            len(found.dates) == (max_breaks or MAX_BREAKS),
-        )
-        self.breaks, self.intervals = (
-            line.labels(found.dates).tolist(),
-            list(map(line.span, found.intervals)),
-        )
-        regimes = [line.layers(*ends) for ends in pairwise([0, *found.dates, count])]
-        self.regimes = np.array([view.fitted.connection[each].mean(axis=0) for each in regimes])
-        means = np.array([view.values[each].mean(axis=0) for each in regimes])
-        self.table = pd.DataFrame(
-            self.intervals, pd.Index(self.breaks, name="date"), ["earliest", "latest"]
-        )
-        self.table["effect_size"] = view.relative_norm(
-            np.diff(means, axis=0), (means[1:] + means[:-1]) / 2
-        )
+        super().__init__(part := line.part)
+        found = line.find(min_size, max_breaks, checked_alpha(alpha), n_parts)
+        self.line, self.dated = line, line.dated(found.breaks)
+        self.null, self.measure = NULLS[line.options.null].format(part.noun), part.measure
+        self.statistic, self.pvalue = found.statistic, found.pvalue
+        self.reason, self.seasons = line.reason or _why_no_pvalue(found), line.seasons
+        self.capped = len(found.breaks) == (max_breaks or MAX_BREAKS)
+        self.breaks = [each.date for each in self.dated]
+        self.intervals = [(each.earliest, each.latest) for each in self.dated]
+        self.widths, self.table = [each.width for each in self.dated], _table(self.dated)
+        values = part.fitted.connection if isinstance(part, LayerView) else part.values
+        self.regimes = np.array([values[each].mean(axis=0) for each in line.regimes(found.breaks)])
 
     def summary(self) -> Summary:
         figures = {
-            "Null": self._kind,
-            "P-value for any break": format_number(self.pvalue),
+            "Null": self.line.options.null,
+            "P-value for any break": format_pvalue(self.pvalue),
             "Breaks": len(self.breaks),
         }
-        rows = [[*map(str, dates), format_number(size)] for *dates, size in self.table.itertuples()]
-        table = Table(rows, ["First layer after the break", "earliest", "latest", "effect size"])
-        return self._summary(
-            "Lasting breaks",
-            figures,
-            [table],
-            ["There may be more: raise max_breaks." * self._capped],
-        )
+        remarks = [
+            f"The size is {self.measure}." * bool(self.breaks),
+            self.line.remark,
+            "There may be more: raise max_breaks." * self.capped,
+        ]
+        table = Table(list(map(printed, self.dated)), HEADER)
+        return self._summary(f"Lasting breaks in {self._view.noun}", figures, [table], remarks)
+
+
+def printed(each: DatedBreak) -> list[str]:
+    """A row under `HEADER`."""
+    dates = map(label_text, (each.date, each.earliest, each.latest))
+    return [*dates, str(each.width), str(each.size), format_pvalue(each.found.pvalue)]
+
+
+def label_text(label: Any) -> str:
+    """A label as it is printed: a day has no time."""
+    return as_text(pd.Index([label], tupleize_cols=False))[0]
+
+
+def _table(breaks: Sequence[DatedBreak]) -> pd.DataFrame:
+    rows = [
+        (b.earliest, b.latest, b.width, b.size.value, *b.size.interval, b.found.pvalue)
+        for b in breaks
+    ]
+    dates = pd.Index([each.date for each in breaks], name="date", tupleize_cols=False)
+    columns = ["earliest", "latest", "width", "effect_size", "lower", "upper", "pvalue"]
+    return pd.DataFrame(rows, dates, columns)
+
+
+def _why_no_pvalue(found: Found) -> str | None:
+    if not np.isnan(found.pvalue):
+        return None
+    return "The sampling covariance is singular, or has too few degrees of freedom."

@@ -9,7 +9,7 @@ from scipy import sparse, special
 from mlnet._typing import Array
 from mlnet.arguments import checked_alpha, near_matches
 from mlnet.inference.changes.jumps import jump_pvalues
-from mlnet.inference.covariance.blocks import Contrasts, VarianceBlocks
+from mlnet.inference.covariance.blocks import VarianceBlocks
 from mlnet.inference.wald import wald_pvalue
 from mlnet.predictor.blocks import invert_stack, reciprocal
 from mlnet.report.summary import Summary, Table
@@ -174,7 +174,7 @@ def pairwise_tests(view: LayerView, alpha: float, correction: str | None) -> pd.
         )
     count = len(order)
     each = sparse.eye_array(len(view.labels), format="csr")[order]
-    matrix = covariance.of_contrasts(entry_contrasts(view, each), rotation_error=False).reshape(
+    matrix = covariance.of_contrasts(view.contrasts(each), rotation_error=False).reshape(
         count, width, count, width
     )
     a, b = np.triu_indices(count, 1)
@@ -205,19 +205,6 @@ def layer_distances(view: LayerView) -> pd.DataFrame:
     values, labels = view.values[view.order], view.labels[view.order]
     distances = [view.relative_norm(values - one, (values + one) / 2) for one in values]
     return pd.DataFrame(np.array(distances), labels, labels)
-
-
-def entry_contrasts(view: LayerView, mix: sparse.csr_array) -> Contrasts:
-    """Each entry of each ``(sums, T)`` sum of layers."""
-    layers, rank = np.unique(mix.indices), view.fitted.rank
-    weights = sparse.kron(
-        mix[:, layers],
-        sparse.eye_array(rank[0] * rank[1], format="csr")[view.entries],
-        format="csr",
-    )
-    return Contrasts(
-        np.zeros((weights.shape[0], len(view.fitted.layout.covariates))), layers, weights
-    )
 
 
 def _tests(

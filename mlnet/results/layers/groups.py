@@ -14,6 +14,7 @@ from mlnet.report.summary import Summary, Table
 from mlnet.results.hypothesis import not_tested, with_reasons
 from mlnet.results.layers.breaks import BreakTest
 from mlnet.results.layers.report import Difference, Report, format_number
+from mlnet.results.layers.timeline import Options
 from mlnet.results.layers.view import LayerView, shuffled_blocks
 
 REFERENCES = {
@@ -59,6 +60,7 @@ class GroupComparison(Difference):
         Each group's mean matrix.
     """
 
+    _view: LayerView
     null = "the two groups differ by no more than layers ordinarily vary"
 
     def __init__(self, view: LayerView, first: Array, second: Array, seed: int) -> None:
@@ -120,7 +122,7 @@ def group_test(
     changes = np.flatnonzero(np.diff(np.isin(both, second)))
     if view.model.ordered and len(changes) == 1:
         date = view.labels[both[changes[0] + 1]]
-        return BreakTest(view.of_layers(both), date, "drift", 0, None, seed)
+        return BreakTest(view.of_layers(both), date, 0, Options(seed=seed))
     return GroupComparison(view, first, second, seed)
 
 

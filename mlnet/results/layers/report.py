@@ -8,26 +8,13 @@ import pandas as pd
 
 from mlnet._typing import Array
 from mlnet.report.summary import Summary, Table
-from mlnet.results import notes
 from mlnet.results.hypothesis import not_tested
-from mlnet.results.layers.view import EffectSize, LayerView
+from mlnet.results.layers.part import EffectSize, Part
+from mlnet.results.layers.view import LayerView
 
 
-class Report(ABC):
-    """A result that prints itself, with its null in words.
-
-    Attributes
-    ----------
-    null : str
-        The null hypothesis in words.
-    reason : str or None
-        Why the test cannot be made, if its p-value is NaN.
-    """
-
-    null: str
-
-    def __init__(self, view: LayerView) -> None:
-        self._view, self.reason = view, view.untestable
+class Printed(ABC):
+    """A result that prints itself."""
 
     @abstractmethod
     def summary(self) -> Summary:
@@ -39,6 +26,29 @@ class Report(ABC):
             It prints as text, and has ``as_html()``, ``as_latex()`` and ``as_csv()``.
         """
 
+    def __repr__(self) -> str:
+        return self.summary().as_text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()
+
+
+class Report(Printed):
+    """A test on one part of the model, with its null in words.
+
+    Attributes
+    ----------
+    null : str
+        The null hypothesis in words.
+    reason : str or None
+        Why the test cannot be made, if its p-value is NaN.
+    """
+
+    null: str
+
+    def __init__(self, view: Part) -> None:
+        self._view, self.reason = view, view.untestable
+
     def _summary(
         self,
         title: str,
@@ -47,22 +57,12 @@ class Report(ABC):
         remarks: Sequence[str] = (),
     ) -> Summary:
         head = Table([[f"{name}:", str(value)] for name, value in figures.items()], title=title)
-        closing = (
-            [not_tested(self.reason)]
-            if self.reason
-            else [*remarks, notes.unclear(self._view.fitted)]
-        )
+        closing = [not_tested(self.reason)] if self.reason else [*remarks, self._view.caveat]
         remarks = [f"H0: {self.null}.", *closing]
         return Summary(
             [head, *(table for table in tables if table.rows)],
             [remark for remark in remarks if remark],
         )
-
-    def __repr__(self) -> str:
-        return self.summary().as_text()
-
-    def _repr_html_(self) -> str:
-        return self.summary().as_html()
 
 
 class Difference(Report):
@@ -85,7 +85,7 @@ class Difference(Report):
         self.statistic, self.pvalue, self.df = (
             float(statistic),
             float(pvalue),
-            len(self._view.entries),
+            len(self._view.stems),
         )
         self._size, self.effect_size, self.effect_size_interval = size, size.value, size.interval
         self._sides = first, second
@@ -132,6 +132,8 @@ class Difference(Report):
 
     def _shares(self) -> Array:
         view, (first, second) = self._view, self._sides
+        if not isinstance(view, LayerView):
+            raise ValueError(f"contributions are those to the connection matrix, not {view.noun}")
         if view.untestable:
             raise ValueError(view.untestable)
         contrast = np.zeros(len(view.labels))
@@ -141,3 +143,8 @@ class Difference(Report):
 
 def format_number(value: float) -> str:
     return "" if np.isnan(value) else f"{value:.4g}"
+
+
+def format_pvalue(pvalue: float) -> str:
+    """One that comes from simulation, whose far tail is an extrapolation."""
+    return "" if np.isnan(pvalue) else "<0.001" if pvalue < 0.001 else f"{pvalue:.3f}"

@@ -1,0 +1,45 @@
+"""Which seasonal patterns a series shows."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import special
+
+from mlnet._typing import Array
+from mlnet.inference.changes.likelihood import COLLINEAR, ErrorModel
+from mlnet.inference.changes.series import Series
+
+#: A pattern that is taken out needlessly costs little power, so this level is not critical.
+SEASON_LEVEL = 0.01
+
+
+def with_seasons(series: Series, patterns: Sequence[Array]) -> tuple[Series, list[int]]:
+    """Add to the controls each pattern that the series shows, and list which ones those are.
+
+    A pattern is a ``(B, c)`` block of regressors. The most significant is added in turn, by an
+    F-test on each column of the series that allows for drift, with Bonferroni's correction.
+    """
+    chosen: list[int] = []
+    while left := [index for index in range(len(patterns)) if index not in chosen]:
+        model = ErrorModel(series, True, series.noise())
+        values = model.projection @ series.values
+        pvalues = [_pvalue(model, values, patterns[index]) for index in left]
+        if min(pvalues) > SEASON_LEVEL:
+            break
+        chosen.append(left[int(np.argmin(pvalues))])
+        controls = np.column_stack([series.controls, patterns[chosen[-1]]])
+        series = series._replace(controls=controls)
+    return series, sorted(chosen)
+
+
+def _pvalue(model: ErrorModel, values: Array, pattern: Array) -> float:
+    basis, sizes, _ = np.linalg.svd(model.projection @ pattern, full_matrices=False)
+    basis = basis[:, sizes**2 > COLLINEAR * np.sum(pattern**2, axis=0).max()]
+    added, spare = basis.shape[1], model.size - basis.shape[1]
+    # A pattern must repeat to be told from anything else, and must leave something to test.
+    if not added or spare < max(added - 1, 3):
+        return 1.0
+    fit = model.regress(values, basis)
+    shares = np.sum(fit.residuals**2, axis=0) / fit.total.clip(1e-300)
+    smallest = shares[fit.total > 0].min(initial=1).clip(max=1)
+    return float(special.betainc(spare / 2, added / 2, smallest) * values.shape[1])
