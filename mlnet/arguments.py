@@ -41,6 +41,14 @@ def flag(value: Any, argument: str, optional: bool = False) -> Any:
     return bool(value)
 
 
+def names(value: Any, argument: str) -> list[str]:
+    """The distinct names in a list, of which a single name or ``None`` is short for one."""
+    listed = [value] if isinstance(value, str) else [] if value is None else value
+    if not isinstance(listed, Collection) or not all(isinstance(name, str) for name in listed):
+        raise TypeError(f"{argument} must be a list of names; got {value!r}")
+    return list(dict.fromkeys(listed))
+
+
 def whole_number(value: Any, argument: str, least: int) -> int:
     """An integer of at least the given size."""
     if isinstance(value, bool) or not isinstance(value, Integral):

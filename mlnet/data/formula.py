@@ -15,6 +15,7 @@ import patsy
 from pandas.api import types
 
 from mlnet._typing import Array
+from mlnet.arguments import near_matches
 from mlnet.data.expressions import Expression, numbers_as_text, plain
 from mlnet.data.fixest import refuse_fixest_syntax
 from mlnet.data.limits import check_design_size
@@ -82,6 +83,28 @@ def parse(formula: str, data: pd.DataFrame, keys: Mapping[str, Any]) -> patsy.Mo
     except (patsy.PatsyError, SyntaxError, TokenError) as error:
         cause = getattr(error, "message", error)
         raise ValueError(f"cannot evaluate the formula: {cause}") from error
+
+
+def term_columns(names: Iterable[str], terms: Mapping[str, Term], argument: str) -> list[str]:
+    """The covariates of the terms that are named, however they are spaced, or single covariates."""
+    by_factors = {term.factors: term.columns for term in terms.values()}
+    found: list[str] = []
+    for name in names:
+        if any(name in term.columns for term in terms.values()):
+            found.append(name)
+            continue
+        try:
+            parsed = [t for t in patsy.ModelDesc.from_formula(name).rhs_termlist if t.factors]
+        except (patsy.PatsyError, SyntaxError, TokenError):
+            parsed = []
+        keys = [frozenset(factor.name() for factor in term.factors) for term in parsed]
+        if not keys or not by_factors.keys() >= set(keys):
+            raise ValueError(
+                f"{argument} names {name!r}, which is not a term of the formula; "
+                + (near_matches(name, terms) if terms else "add it there")
+            )
+        found += [column for key in keys for column in by_factors[key]]
+    return found
 
 
 def response_values(

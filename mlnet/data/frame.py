@@ -9,6 +9,7 @@ import pandas as pd
 import patsy
 
 from mlnet._typing import Array
+from mlnet.arguments import names
 from mlnet.data.columns import as_frame, column
 from mlnet.data.formula import (
     Coding,
@@ -17,6 +18,7 @@ from mlnet.data.formula import (
     parse,
     refuse_empty_terms,
     response_values,
+    term_columns,
 )
 from mlnet.data.limits import check_dense_size
 from mlnet.data.network import layer_likelihood
@@ -115,6 +117,7 @@ def model_arguments(
         **given,
         "endog": placement.response(response, meaning, duplicates),
         "exog": {name: placement.regressor(x, name) for name, x in design.covariates.items()},
+        "varying": term_columns(names(given.get("varying"), "varying"), design.terms, "varying"),
         "nodes": placement.nodes if bipartite else placement.nodes[0],
         "layers": placement.layers,
     }

@@ -1,8 +1,8 @@
 """A checked network: the cells that the estimators see, and their labels."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from mlnet._typing import Array
 from mlnet.arguments import near_matches
 from mlnet.data.align import align
 from mlnet.data.axes import UNNAMED, AxisNames, response_axes
+from mlnet.data.labels import as_text
 from mlnet.data.response import regressor_cells, response_cells
 from mlnet.data.symmetry import rounding_tolerance
 from mlnet.data.times import layer_sequence
@@ -32,7 +33,8 @@ class Network:
     nodes
         The labels of the senders and of the receivers.
     exog, offset
-        As given, for prediction. In ``source`` they are zero wherever no cell is observed.
+        As given, for prediction. In ``source`` they are zero wherever no cell is observed. The
+        covariates whose coefficients vary by layer come last.
     sequence
         The positions of the layers in their natural order; ``None`` if they are unordered.
     n_observed, n_missing
@@ -51,6 +53,20 @@ class Network:
     n_observed: int
     n_missing: int
     axes: AxisNames = UNNAMED
+
+    @property
+    def varying(self) -> list[str]:
+        """The covariates that have a coefficient in each layer."""
+        return list(self.exog)[self.source.n_common :]
+
+    @cached_property
+    def coef_names(self) -> dict[str, list[str]]:
+        """The names of each covariate's coefficients, such as ``x`` or ``x[1992]``."""
+        layers, varying = as_text(self.layers), self.varying
+        return {
+            name: [f"{name}[{layer}]" for layer in layers] if name in varying else [name]
+            for name in self.exog
+        }
 
 
 def layer_likelihood(family: Any, layers: pd.Index, has_trials: bool) -> Likelihood:
@@ -75,6 +91,7 @@ def build_network(
     exog: Mapping[str, Any] | None,
     family: Any,
     *,
+    varying: Sequence[str],
     pair_effects: bool,
     directed: bool | None,
     bipartite: bool,
@@ -123,6 +140,9 @@ def build_network(
     if exog is not None and not isinstance(exog, Mapping):
         raise TypeError("exog must be a dict of name to array, such as {'distance': distance}")
     given = {str(name): on_cells(x, name) for name, x in (exog or {}).items()}
+    for name in (name for name in varying if name not in given):
+        raise ValueError(f"varying names the unknown covariate {name!r}; {near_matches(name, given)}")
+    given = dict(sorted(given.items(), key=lambda item: item[0] in varying))
     regressors = {f"covariate {name}": x for name, x in given.items()}
     if offset is not None:
         regressors["offset"] = offset = on_cells(offset, "offset")
@@ -149,6 +169,7 @@ def build_network(
         covariates=tuple(checks.zero_where_unused(x) for x in given.values()),
         offset=None if offset is None else checks.zero_where_unused(offset),
         trials=None if trials is None else np.maximum(checks.zero_where_unused(trials), 1),
+        varying=np.ones((len(varying), len(y)), dtype=bool) if varying else None,
         symmetric=symmetric,
         absorbed=PairEffects(*y.shape[1:]) if pair_effects else AbsorbedEffects(),
         n_jobs=1,

@@ -4,16 +4,21 @@ The model is fitted on the conditioned covariates, which span the same predictor
 their origin and any linear recombination of them therefore play no part in a fit.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
+from scipy import linalg
 
 from mlnet._typing import Array
-from mlnet.design.partialling import Partialled, partial_out
+from mlnet.design.partialling import Partialled, effects_only, partial_out
+from mlnet.design.redundancy import Redundancy, find_redundant, qr_triangle, triangular_factor
+from mlnet.design.varying import condition_varying
 from mlnet.design.sample import Sample, usable_sample
 from mlnet.engine.absorbed import AbsorbedEffects
+from mlnet.engine.coefficients import coefficient_places, layer_slopes
 from mlnet.engine.margins import margins_and_pairs
 from mlnet.engine.source import Cells, Source
 from mlnet.engine.sweep import sweep
@@ -44,23 +49,28 @@ class Conditioning(NamedTuple):
 
     Attributes
     ----------
-    basis : (p, p)
+    basis : (coefficients, coefficients)
     sender, receiver : (p, T or 1, n)
     absorbed : (p, size)
         The effects that make up ``F``.
+    varying
+        As in `Source`. These covariates are conditioned within each layer, apart from the others,
+        and keep their part in the absorbed effects.
     """
 
     basis: Array
     sender: Array
     receiver: Array
     absorbed: Array
+    varying: Array | None = None
 
     @classmethod
     def identity(cls, source: Source) -> "Conditioning":
         """The map that leaves the source's covariates as they are."""
         count = len(source.covariates)
         sender, receiver = (np.zeros((count, 1, n)) for n in source.shape[1:])
-        return cls(np.eye(count), sender, receiver, np.zeros((count, source.absorbed.size)))
+        absorbed = np.zeros((count, source.absorbed.size))
+        return cls(np.eye(source.n_coef), sender, receiver, absorbed, source.varying)
 
     def to_user(self, structure: Structure) -> Structure:
         """The same predictor, written with the user's covariates."""
@@ -75,15 +85,22 @@ class Conditioning(NamedTuple):
     def _with_coef(self, structure: Structure, coef: Array, moved: Array) -> Structure:
         if not len(coef):
             return structure
+        slopes = self._slopes(moved)
+        sender, receiver = (np.sum(slopes.T[..., None] * side, axis=0) for side in self[1:3])
         return structure._replace(
-            sender_effects=structure.sender_effects + np.tensordot(moved, self.sender, 1),
-            receiver_effects=structure.receiver_effects + np.tensordot(moved, self.receiver, 1),
-            coef=np.append(coef, structure.coef[len(coef) :] + moved @ self.absorbed),
+            sender_effects=structure.sender_effects + sender,
+            receiver_effects=structure.receiver_effects + receiver,
+            coef=np.append(coef, structure.coef[len(coef) :] + slopes[0] @ self.absorbed),
         )
 
+    def _slopes(self, coef: Array) -> Array:
+        return layer_slopes(coef, len(self.sender), self.varying)
+
     def shifted(self, shifts: Array) -> "Conditioning":
-        """The map to the conditioned covariates plus ``(p, size)`` absorbed effects."""
-        return self._replace(absorbed=self.absorbed - np.linalg.solve(self.basis.T, shifts))
+        """The map to the conditioned covariates, with absorbed effects added to the first few."""
+        count, absorbed = len(shifts), self.absorbed.copy()
+        absorbed[:count] -= np.linalg.solve(self.basis[:count, :count].T, shifts)
+        return self._replace(absorbed=absorbed)
 
     def apply(
         self,
@@ -94,54 +111,80 @@ class Conditioning(NamedTuple):
         """Condition any values of the covariates. ``at`` picks their cells from an array of all."""
         rest = [
             x - at(sender[:, :, None]) - at(receiver[:, None]) - at(absorbed.on_cells(effects))
-            for x, sender, receiver, effects in zip(covariates, *self[1:], strict=True)
+            for x, sender, receiver, effects in zip(covariates, *self[1:4], strict=True)
         ]
+        # No layer's coefficients are mixed with another's, so a covariate's columns can be added.
+        columns = coefficient_places(len(rest), self.varying)[0] == np.arange(len(rest))[:, None]
+        weights = self._slopes(columns @ self.basis.T).transpose(1, 2, 0)[..., None, None]
         return tuple(
-            sum((weight * x for weight, x in zip(column, rest, strict=True)), np.zeros(1))
-            for column in self.basis.T
+            sum((at(w) * x for w, x in zip(own, rest, strict=True) if w.any()), 0 * rest[0])
+            for own in weights
         )
 
 
-class Redundancy(NamedTuple):
-    """Which covariates add nothing to the fixed effects and to the other covariates.
+class Design(NamedTuple):
+    """The sample with conditioned covariates, and their relation to the user's.
 
     Attributes
     ----------
-    omitted : (r,)
-        Their positions among all the covariates.
-    aliases : (r, all covariates)
-        For each omitted covariate, a linear combination of the covariates that is collinear with
-        the fixed effects. The omitted one has coefficient one in it.
+    references
+        For each varying covariate whose level the absorbed effects take up, by its position among
+        the varying ones: the layer whose coefficient is set to zero.
     """
-
-    omitted: Array
-    aliases: Array
-
-    @property
-    def kept(self) -> Array:
-        return np.delete(np.arange(self.aliases.shape[1]), self.omitted)
-
-
-class Design(NamedTuple):
-    """The sample with conditioned covariates, and their relation to the user's."""
 
     sample: Sample
     conditioning: Conditioning
     redundancy: Redundancy
+    references: Mapping[int, int] = MappingProxyType({})
 
 
-def condition(sample: Sample, priority: Sequence[int]) -> Design:
+def condition(sample: Sample, priority: Sequence[int], sequence: Array | None = None) -> Design:
     """Omit redundant covariates and condition the others.
 
-    Of covariates that are collinear, the one that comes last in ``priority`` is omitted.
+    Of covariates that are collinear, the one that comes last in ``priority`` is omitted, and the
+    varying ones come first. ``sequence`` is the order of the layers, of which the first is the
+    reference.
     """
-    source = replace(sample.source, dtype=np.float64)
-    if not source.covariates:
+    source, count = sample.source, sample.source.n_common
+    if source.varying is None:
+        return _condition_common(sample, effects_only(sample), priority)
+    varying = condition_varying(sample, sequence)
+    common = _condition_common(
+        sample._replace(source=replace(source, covariates=source.covariates[:count], varying=None)),
+        varying.sample,
+        [k for k in priority if k < count],
+    )
+    own, (omitted, aliases) = varying.sample.source, common.redundancy
+    basis, sender, receiver, absorbed, _ = common.conditioning
+    conditioning = Conditioning(
+        linalg.block_diag(basis, varying.basis),
+        np.concatenate([sender, varying.effects.rows]),
+        np.concatenate([receiver, varying.effects.columns]),
+        np.pad(absorbed, ((0, len(own.covariates)), (0, 0))),
+        own.varying,
+    )
+    covariates = common.sample.source.covariates + own.covariates
+    return Design(
+        sample._replace(source=replace(source, covariates=covariates, varying=own.varying)),
+        conditioning,
+        Redundancy(omitted, np.pad(aliases, ((0, 0), (0, len(own.covariates))))),
+        varying.references,
+    )
+
+
+def _condition_common(sample: Sample, others: Sample, priority: Sequence[int]) -> Design:
+    """A covariate is also redundant if the covariates of ``others`` stand in for it."""
+    bare = effects_only(sample)
+    source, covariates = bare.source, sample.source.covariates
+    if not covariates:
+        sender, receiver = (np.zeros((0, source.shape[0], n)) for n in source.shape[1:])
         nothing = Redundancy(np.zeros(0, dtype=int), np.zeros((0, 0)))
-        return Design(sample, Conditioning.identity(source), nothing)
-    parts = partial_out(sample._replace(source=source))
-    triangle = _triangular_factor(source, parts)
-    redundancy = _find_redundant(triangle, np.array([part.error for part in parts]), priority)
+        identity = Conditioning.identity(source)._replace(sender=sender, receiver=receiver)
+        return Design(sample, identity, nothing)
+    parts = partial_out(others, covariates)
+    triangle = triangular_factor(others.source, parts)
+    redundancy = find_redundant(triangle, np.array([part.error for part in parts]), priority)
+    parts = [part.without_regressors(others.source.n_coef) for part in parts]
 
     # To save memory, a covariate that is the same in all layers must remain so. It is therefore
     # orthogonalised first, and only effects that are constant over the layers are removed.
@@ -149,12 +192,12 @@ def condition(sample: Sample, priority: Sequence[int]) -> Design:
     static = [k for k in kept if len(parts[k].values) < source.shape[0] and not source.absorbed]
     order = static + [k for k in kept if k not in static]
     basis = np.zeros((len(parts), len(kept)))
-    basis[order] = np.linalg.inv(_qr_triangle(triangle[:, order]))
+    basis[order] = np.linalg.inv(qr_triangle(triangle[:, order]))
     basis *= np.sqrt(sample.counts.rows.sum())
     conditioned: list[Array] = []
     if static:
-        pooled = _pool_layers(source, [parts[k].values for k in static])
-        for k, part in zip(static, partial_out(pooled), strict=True):
+        pooled = _pool_layers(source)
+        for k, part in zip(static, partial_out(pooled, [covariates[k] for k in static]), strict=True):
             parts[k] = part
         weights = basis[static, : len(static)]
         conditioned += _combine(pooled.source, [parts[k] for k in static], weights)
@@ -175,13 +218,14 @@ def condition(sample: Sample, priority: Sequence[int]) -> Design:
 def check_not_separated(point: Point, directions: Sequence[Array], design: Design) -> None:
     """Raise `Separation` if a linear combination of the coefficients is diverging.
 
-    ``directions`` are the columns of the inverse Hessian that belong to the coefficients. The
-    covariates are orthonormal, so with equal weights each variance would be ``1 / total_weight``.
+    ``directions`` are the columns of the inverse Hessian that belong to the common coefficients.
+    The covariates are orthonormal, so equal weights would give the variance ``1 / total_weight``.
     """
-    basis, source = design.conditioning.basis, design.sample.source
-    if not len(basis):
+    source, count = design.sample.source, len(directions)
+    if not count:
         return
-    variance = np.array(directions)[:, -len(basis) - source.absorbed.size :][:, : len(basis)]
+    basis = design.conditioning.basis[:count, :count]
+    variance = np.array(directions)[:, -source.n_coef - source.absorbed.size :][:, :count]
     sizes, combinations = np.linalg.eigh(variance * point.total_weight)
     if (separating := sizes > 1 / MIN_INFORMATION_SHARE).any():
         spreads = np.linalg.norm(np.linalg.inv(basis), axis=0)
@@ -190,55 +234,11 @@ def check_not_separated(point: Point, directions: Sequence[Array], design: Desig
         raise Separation(np.flatnonzero(parts > 1e-3 * parts.max()).tolist())
 
 
-def _triangular_factor(source: Source, parts: Sequence[Partialled]) -> Array:
-    """``R`` of the QR decomposition of the partialled covariates.
-
-    Their Gram matrix would lose half the digits, and a quadratic in raw years needs those.
-    """
-
-    def kernel(cells: Cells) -> Array:
-        root = np.sqrt(cells.weights())
-        return _qr_triangle(np.array([(root * part.on(cells)).ravel() for part in parts]).T)
-
-    return _qr_triangle(np.vstack([triangle for _, triangle in sweep(source, kernel)]))
-
-
-def _qr_triangle(matrix: Array) -> Array:
-    return np.asarray(np.linalg.qr(matrix, "r"))
-
-
-def _find_redundant(triangle: Array, errors: Array, priority: Sequence[int]) -> Redundancy:
-    """Find collinear covariates by Gram-Schmidt, in the order of priority.
-
-    A covariate is redundant if its residual is no larger than its rounding error.
-    """
-    count = len(errors)
-    orthonormal, in_columns = np.zeros((0, len(triangle))), np.zeros((0, count))
-    aliases = {}
-    for k in priority:
-        left, weights = triangle[:, k], np.eye(1, count, k)[0]
-        # Orthogonalise twice for numerical stability, unless the fixed effects alone absorb it.
-        for _ in range(2 * bool(np.linalg.norm(left) > errors[k])):
-            along = orthonormal @ left
-            left, weights = left - along @ orthonormal, weights - along @ in_columns
-        if (size := np.linalg.norm(left)) > (error := np.abs(weights) @ errors):
-            orthonormal = np.vstack([orthonormal, left / size])
-            in_columns = np.vstack([in_columns, weights / size])
-        else:
-            aliases[k] = weights * (np.abs(weights) * np.linalg.norm(triangle, axis=0) > error)
-            aliases[k][k] = 1
-    omitted = sorted(aliases)
-    return Redundancy(
-        np.array(omitted, dtype=int), np.reshape([aliases[k] for k in omitted], (-1, count))
-    )
-
-
-def _pool_layers(source: Source, covariates: Sequence[Array]) -> Sample:
+def _pool_layers(source: Source) -> Sample:
     """A one-layer sample of the pairs that are observed in at least one layer."""
     (counts,) = margins_and_pairs(source, lambda cells: ([cells.observed()], ()), [])[2]
     pooled = Source(
         counts[None],
-        tuple(covariates),
         mask=counts[None] == 0,
         self_loops=source.self_loops,
         symmetric=source.symmetric,

@@ -1,5 +1,6 @@
 """Regress each covariate on the fixed effects, to nearly full precision."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -29,7 +30,8 @@ class Partialled(NamedTuple):
     Attributes
     ----------
     effects
-        The sender effects and the receiver effects, ``(T or 1, n)``, and the absorbed ones.
+        The sender effects and the receiver effects, ``(T or 1, n)``, and the coefficients of any
+        other regressors, which end with the absorbed effects.
     error
         A bound on the norm of the residuals that rounding alone would leave.
     """
@@ -40,20 +42,32 @@ class Partialled(NamedTuple):
 
     def on(self, cells: Cells) -> Array:
         """The residuals on a tile, zero in the cells that do not count."""
-        tile, (sender, receiver, absorbed) = cells.tile, self.effects
+        tile, (sender, receiver, coef) = cells.tile, self.effects
         rest = np.broadcast_to(tile.cut(self.values), tile.shape) - tile.senders(sender)[..., None]
         rest -= tile.receivers(receiver)[:, None]
-        if cells.source.absorbed:
-            rest -= tile.cut(cells.source.absorbed.on_cells(absorbed))
-        return cells.blank(rest)
+        return cells.blank(cells.add_linear(rest, -coef))
+
+    def without_regressors(self, count: int) -> "Partialled":
+        """The same effects, without the first ``count`` coefficients."""
+        sender, receiver, coef = self.effects
+        return self._replace(effects=(sender, receiver, coef[count:]))
 
 
-def partial_out(sample: Sample) -> list[Partialled]:
-    """Fit each of the sample's covariates on the effects, with equal weights."""
+def effects_only(sample: Sample) -> Sample:
+    """The sample without its covariates, in double precision."""
+    source = replace(sample.source, covariates=(), varying=None, dtype=np.float64)
+    return sample._replace(source=source)
+
+
+def partial_out(sample: Sample, covariates: Sequence[Array]) -> list[Partialled]:
+    """Fit each of the given covariates on the sample's effects and its own, with equal weights."""
+    if not covariates:
+        return []
     source, (n_layers, *n_nodes) = sample.source, sample.source.shape
-    bare = replace(source, covariates=(), offset=None, trials=None, dtype=np.float64)
+    bare = replace(source, offset=None, trials=None)
     rows, columns = (np.zeros((n_layers, n)) for n in n_nodes)
-    zero = Structure.without_dimensions(rows, columns, np.zeros(source.absorbed.size))
+    coef = np.zeros(source.n_coef + source.absorbed.size)
+    zero = Structure.without_dimensions(rows, columns, coef)
     problem, params = ModelShape((0, 0)).problem(
         sample._replace(source=bare), likelihood_for(Gaussian()), zero
     )
@@ -74,7 +88,7 @@ def partial_out(sample: Sample) -> list[Partialled]:
         half = means[:, 0] / 2
         return Partialled(values, (fitted.row + half, fitted.column + half, fitted.coef), error)
 
-    return list(map(fit, source.covariates))
+    return list(map(fit, covariates))
 
 
 def _rounding(values: Array) -> float:

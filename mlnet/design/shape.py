@@ -65,7 +65,7 @@ class ModelShape(NamedTuple):
         source, n_layers, (k1, k2) = sample.source, sample.layers.sum(), self.rank
         # Each layer has one intercept, and the other terms of each side are centred. An undirected
         # network has only one side.
-        total = len(source.covariates) + self.centred * n_layers
+        total = source.n_coef + self.centred * n_layers
         for side in range(1 if source.symmetric else 2):
             k, directions = self.rank[side], sample.nodes[side].sum() - self.centred
             total += k * (directions - k)

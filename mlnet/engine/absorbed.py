@@ -37,6 +37,10 @@ class AbsorbedEffects:
         """``(size,)``: the sum of a tile's values over the cells of each dummy."""
         return np.zeros(0)
 
+    def tied(self, effects: Array) -> Array:
+        """The mean over the effects that are constrained to be equal, along the last axis."""
+        return effects
+
     def spanning(self, matrix: Array) -> Array:
         """``(size,)``: the effects that add an ``(n1, n2)`` matrix to every layer."""
         return np.zeros(0)

@@ -9,6 +9,7 @@ import numpy as np
 
 from mlnet._typing import Array
 from mlnet.engine.absorbed import AbsorbedEffects
+from mlnet.engine.coefficients import layer_slopes
 from mlnet.engine.packing import packed_tiles
 from mlnet.engine.tiles import Tile, by_layer
 
@@ -21,6 +22,9 @@ class Source:
     ----------
     covariates, offset
         Three-dimensional arrays that broadcast to ``y``, finite everywhere.
+    varying : (q, T) bool
+        The last ``q`` covariates have a coefficient in each layer that is marked here; see
+        `mlnet.engine.coefficients`.
     trials
         Likewise, and at least one. The kernels see the response divided by them.
     mask, has_nan
@@ -60,6 +64,7 @@ class Source:
     dtype: type[np.floating[Any]] = np.float64
     n_jobs: int = 1
     narrow: Array | None = None
+    varying: Array | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -92,10 +97,31 @@ class Source:
         """The number of nodes, or the geometric mean of the two numbers."""
         return float(np.sqrt(self.n_pairs))
 
+    @property
+    def n_common(self) -> int:
+        """The number of covariates that have one coefficient for all layers."""
+        return len(self.covariates) - (0 if self.varying is None else len(self.varying))
+
+    @cached_property
+    def n_coef(self) -> int:
+        """The number of the covariates' coefficients."""
+        return self.n_common + (0 if self.varying is None else int(self.varying.sum()))
+
+    def slopes(self, coef: Array) -> Array:
+        """``(T or 1, ..., covariates)``: each covariate's coefficient in each layer, or zero."""
+        return layer_slopes(coef, len(self.covariates), self.varying)
+
+    def coefficients(self, slopes: Array) -> Array:
+        """The inverse of `slopes`, from ``(T or 1, covariates)``."""
+        if self.varying is None:
+            return slopes[0]
+        by_layer = np.broadcast_to(slopes[:, self.n_common :].T, self.varying.shape)
+        return np.append(slopes[0, : self.n_common], by_layer[self.varying])
+
     @cached_property
     def covariate_sizes(self) -> Array:
-        """The root mean square of each covariate."""
-        return np.array([_root_mean_square(x) for x in self.covariates])
+        """For each coefficient, the root mean square of its covariate."""
+        return self.coefficients(np.array([[_root_mean_square(x) for x in self.covariates]]))
 
     @cached_property
     def offset_size(self) -> float:
@@ -129,6 +155,7 @@ class Source:
         return replace(
             self,
             covariates=tuple(take(x) for x in self.covariates),
+            varying=None if self.varying is None else self.varying[:, layers],
             **{name: take(getattr(self, name)) for name in per_layer},
         )
 
@@ -170,8 +197,30 @@ class Cells:
 
     def against_covariates(self, values: Array) -> Array:
         """``X' values`` on this tile, where ``X`` holds the covariates and the absorbed dummies."""
-        sums = [np.vdot(values, x) for x in self.covariates]
-        return np.append(sums, self.source.absorbed.sums(values, self.tile))
+        source = self.source
+        sums = [np.array([np.vdot(values, x) for x in self.covariates[: source.n_common]])]
+        if source.varying is not None:
+            sums.append(self.against_varying(values).T[source.varying])
+        return np.concatenate([*sums, source.absorbed.sums(values, self.tile)])
+
+    def against_varying(self, values: Array) -> Array:
+        """``(T, q)``: the values times each varying covariate, summed within the tile's layers."""
+        varying = self.covariates[self.source.n_common :]
+        sums = np.zeros((self.source.shape[0], len(varying)))
+        for column, x in zip(sums.T, varying, strict=True):
+            column[self.tile.layers] = np.vecdot(*(a.reshape(len(x), -1) for a in (values, x)))
+        return sums
+
+    def add_linear(self, values: Array, coef: Array) -> Array:
+        """Add the covariates and the absorbed dummies times their coefficients, in place."""
+        source = self.source
+        slopes = source.slopes(coef).T.astype(values.dtype)[..., None, None]
+        for slope, covariate in zip(slopes, self.covariates, strict=True):
+            values += self.tile.cut(slope) * covariate
+        if source.absorbed:
+            effects = source.absorbed.on_cells(coef[source.n_coef :])
+            values += self.tile.cut(effects).astype(values.dtype)
+        return values
 
     def blank(self, values: Array) -> Array:
         """Zero the finite ``values`` in the cells that do not count, in place."""

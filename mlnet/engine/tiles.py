@@ -69,6 +69,11 @@ class Tile(NamedTuple):
         total[layers, :, self[1 + side]] += values
 
 
+def whole_tile(shape: tuple[int, ...]) -> Tile:
+    """All the cells."""
+    return Tile(*(slice(0, size) for size in shape))
+
+
 def by_layer(shape: tuple[int, ...]) -> list[Tile]:
     """Tiles of whole rows: several small layers together, or a band of a large one."""
     n_layers, n_rows, n_columns = shape

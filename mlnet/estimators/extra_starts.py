@@ -73,7 +73,7 @@ def _has_competing_dimension(
     )
     points, source = [point], sample.source
     if source.covariates:
-        params, first = point.params.copy(), -source.absorbed.size - len(source.covariates)
+        params, first = point.params.copy(), -source.absorbed.size - source.n_coef
         params[first : len(params) - source.absorbed.size] = 0
         points.append(Point(point.problem, params))
     policy = settings.policy

@@ -110,7 +110,7 @@ def with_dimension(sample: Sample, fit: Baseline, seed: int) -> Structure:
 def without_covariates(baseline: Baseline) -> Baseline:
     """The baseline with its coefficients at zero, so that its residuals hold all they explain."""
     point, coef = baseline.point, baseline.structure.coef.copy()
-    coef[: len(point.problem.source.covariates)] = 0
+    coef[: point.problem.source.n_coef] = 0
     params = point.problem.predictor.join(baseline.structure._replace(coef=coef))
     return Baseline.at(Point(point.problem, params), baseline.form)
 
@@ -240,7 +240,7 @@ def _margin_start(sample: Sample, likelihood: Likelihood, shrinkage: float) -> S
             effects.append(
                 np.where(cells > 0, np.where(np.isfinite(own), own, level) - level / 2, 0)
             )
-    return Structure.without_dimensions(effects[0], effects[1], np.zeros(len(source.covariates)))
+    return Structure.without_dimensions(effects[0], effects[1], np.zeros(source.n_coef))
 
 
 def _with_absorbed_effects(sample: Sample, likelihood: Likelihood, start: Structure) -> Structure:

@@ -23,11 +23,13 @@ from mlnet.predictor.tucker import Tucker
 def partial_out_absorbed(point: Point, coef_directions: Sequence[Array]) -> tuple[Point, Array]:
     """The same fit with the effects as an offset, and the ``(p, size)`` shifts of the covariates.
 
-    ``coef_directions`` are the columns of the inverse Hessian that belong to the coefficients.
+    ``coef_directions`` are the columns of the inverse Hessian that belong to the common coefficients.
+    Covariates whose coefficients vary by layer are left as they are.
     """
     problem, predictor, source = point.problem, point.problem.predictor, point.problem.source
     assert isinstance(predictor, Tucker)
-    absorbed, count, weights = source.absorbed, len(source.covariates), point.layer_weights.ravel()
+    absorbed, weights = source.absorbed, point.layer_weights.ravel()
+    count, n_coef = source.n_common, source.n_coef
     fitted = predictor.structure(point.params)
     mean = np.tensordot(weights / weights.sum(), fitted.connection, 1)
     at = fitted.with_centred_connection(weights, absorbed)
@@ -37,19 +39,19 @@ def partial_out_absorbed(point: Point, coef_directions: Sequence[Array]) -> tupl
         step = predictor.structure(direction)
         moved = at._replace(connection=step.connection, coef=step.coef)
         move[:] = moved.with_centred_connection(weights, absorbed).coef
-        move[count:] += absorbed.spanning(
+        move[n_coef:] += absorbed.spanning(
             step.sender.T @ mean @ at.receiver + at.sender.T @ mean @ step.receiver
         )
-    shifts = np.linalg.solve(moves[:, :count], moves[:, count:])
-    offset = absorbed.on_cells(at.coef[count:] - at.coef[:count] @ shifts)
-    pairs = zip(source.covariates, shifts, strict=True)
+    shifts = np.linalg.solve(moves[:, :count], moves[:, n_coef:])
+    offset = absorbed.on_cells(at.coef[n_coef:] - at.coef[:count] @ shifts)
+    shifted = [x + absorbed.on_cells(s) for x, s in zip(source.covariates, shifts, strict=False)]
     source = replace(
         source,
-        covariates=tuple(x + absorbed.on_cells(shift) for x, shift in pairs),
+        covariates=(*shifted, *source.covariates[count:]),
         offset=offset if source.offset is None else source.offset + offset,
         absorbed=AbsorbedEffects(),
     )
-    at = at._replace(coef=at.coef[:count])
+    at = at._replace(coef=at.coef[:n_coef])
     without = Tucker(at, predictor.nodes, predictor.symmetric)
     return Point(replace(problem, source=source, predictor=without), without.join(at)), shifts
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from mlnet._typing import Array
-from mlnet.design.covariates import Redundancy
+from mlnet.design.redundancy import Redundancy
 from mlnet.engine.sweep import Sides
 from mlnet.inference.degree_test import ScoreTest
 from mlnet.inference.expansions.base import Expansion, Orthogonality

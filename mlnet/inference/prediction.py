@@ -10,15 +10,14 @@ from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from mlnet._typing import Array
 from mlnet.engine.absorbed import AbsorbedEffects
 from mlnet.engine.source import Cells
-from mlnet.engine.sweep import Sides, absorbed_sums, gathered, sweep
+from mlnet.engine.sweep import Sides, absorbed_sums, sweep
 from mlnet.engine.tiles import whole_layers
-from mlnet.inference.covariance.blocks import Contrasts
 from mlnet.inference.covariance.groups import cell_scores
+from mlnet.inference.covariance.predictor import coefficient_variances
 from mlnet.inference.covariance.sandwich import Sandwich
 from mlnet.inference.estimate import Estimate
 from mlnet.inference.influence.base import Directions
@@ -62,26 +61,9 @@ def predictor_variances(
     if patterns is None:
         total += _effect_variances(covariance)
     total = total if places is None else total.ravel()[places]
-    count, shared = len(covariates), influence.blockwise
-    if shared is None or not count:
+    if influence.blockwise is None or not covariates:
         return total
-
-    # A cell's influence on the coefficients is their model variance times its partialled
-    # covariates, so the inverse of that variance gives the partialled covariates back.
-    directions = shared.directions
-    assert isinstance(directions, Directions) and directions.coef is not None
-    weights = np.linalg.inv(influence.conditioning.basis @ directions.coef[:count])
-    nothing = np.zeros(0, dtype=int), sparse.csr_array((count, 0))
-    middle = covariance.of_contrasts(Contrasts(weights, *nothing))
-    if places is not None:
-        values = _directions_at(directions, count, source.shape, places, covariates)
-        return total + np.einsum("ar,ar->r", values, middle @ values)
-
-    def through_coef(cells: Cells) -> Array:
-        values = directions.on(cells)[:, :count]
-        return np.einsum("taij,ab,tbij->tij", values, middle, values, optimize=True)
-
-    return total + gathered(replace(source, covariates=tuple(covariates)), through_coef)
+    return total + coefficient_variances(covariance, covariates, places)
 
 
 def absorbed_variance(estimate: Estimate, absorbed: AbsorbedEffects) -> Array:
@@ -93,28 +75,6 @@ def absorbed_variance(estimate: Estimate, absorbed: AbsorbedEffects) -> Array:
 
     (information,) = absorbed_sums(replace(fitted.source, absorbed=absorbed), weights)
     return absorbed.on_cells(estimate.plan.diagnostics.dispersion * reciprocal(information))
-
-
-def _directions_at(
-    directions: Directions,
-    count: int,
-    shape: tuple[int, ...],
-    places: Array,
-    covariates: Sequence[Array],
-) -> Array:
-    """``(count, len(places))``: the first directions, in cells that may occur more than once."""
-    assert directions.coef is not None
-    values = directions.coef[:count] @ np.array(covariates)
-    layer, sender, receiver = np.unravel_index(places, shape)
-    rows, columns = (
-        np.broadcast_to(side[:, :count], (shape[0], count, *side.shape[2:]))
-        for side in directions.low_rank
-    )
-    for number, width in np.ndindex(rows.shape[1:3]):
-        values[number] += (
-            rows[layer, number, width, sender] * columns[layer, number, width, receiver]
-        )
-    return values
 
 
 def _block_variances(

@@ -52,8 +52,8 @@ def build_design(model: Model, n_jobs: int | None, min_cells: Sequence[int] = (0
             "nothing is left to fit: every sender or receiver has the same extreme response "
             "(all 0, or all 1) throughout each layer" + ", or too few cells" * any(min_cells)
         )
-    design = condition(sample, terms.priority(network, model.terms))
-    terms.check_omissions(network, model.terms, design.redundancy)
+    design = condition(sample, terms.priority(network, model.terms), network.sequence)
+    terms.check_omissions(network, model.terms, design)
     source = replace(design.sample.source, dtype=options.working_precision(sample))
     source = narrowed(source) if source.dtype is np.float32 else source
     return design._replace(sample=sample._replace(source=source))
@@ -78,7 +78,7 @@ def estimate(
     try:
         result = infer(estimator.expansion(maximum, design, form, settings))
     except Separation as error:
-        names = np.array(list(model.network.exog))[kept[error.indices]]
+        names = np.array(model.layout.covariates)[error.indices]
         subject = (
             f"{names[0]} separates" if len(names) == 1 else f"{', '.join(names)} together separate"
         )
@@ -104,21 +104,23 @@ def _starting_values(model: Model, earlier: LSMResults | Structure, design: Desi
     """A structure has a coefficient for every covariate, and then any pair effects."""
     names = list(model.network.exog)
     if isinstance(earlier, Structure):
-        start, coef, absorbed = earlier, *np.split(earlier.coef, [len(names)])
+        start, slopes, absorbed = earlier, *np.split(earlier.coef, [len(names)])
+        coef = design.sample.source.coefficients(slopes[None, design.redundancy.kept])
     elif isinstance(earlier, LSMResults):
         other, fit = earlier.model, earlier.estimate
         if not (
             all(a.equals(b) for a, b in zip(other.network.nodes, model.network.nodes, strict=True))
             and other.layers.equals(model.layers)
-            and (other.rank, list(other.exog)) == (model.form.rank, names)
+            and other.rank == model.form.rank
+            and other.network.coef_names == model.network.coef_names
         ):
             raise ValueError("start_params must have the same nodes, layers, covariates and rank")
         if other.pair_effects != model.pair_effects:
             raise ValueError("start_params must have pair effects if, and only if, the model has")
         start, absorbed = fit.structure if fit.absorbed.size else fit.uncorrected, fit.absorbed
-        coef = np.zeros(len(names))
-        coef[fit.redundancy.kept] = start.coef
+        known = dict(zip(earlier.layout.covariates, start.coef, strict=True))
+        coef = np.array([known.get(name, 0.0) for name in model.layout.covariates])
     else:
         raise TypeError("start_params must be the results of an earlier fit")
-    start = start._replace(coef=np.append(coef[design.redundancy.kept], absorbed))
+    start = start._replace(coef=np.append(coef, absorbed))
     return design.conditioning.from_user(start)

@@ -17,7 +17,7 @@ def _latent_space_results(contents: dict[str, Any]) -> LSMResults:
     saved = RESULTS.read(contents)
     cls = Mode3LSM if saved.form.mode3 else MultilayerLSM
     model = cls.from_network(saved.network, saved.form, saved.layer_rank, saved.origin)
-    model.terms, model.omitted = saved.terms, saved.omitted
+    model.terms, model.omitted, model.references = saved.terms, saved.omitted, saved.references
     if (data := saved.formula_data) is not None:
         # Of the table, a file holds the index and the columns that the formula reads.
         model.formula_data, model.row_cells, model.table = data, data.cells, data.coding.variables

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
+from types import MappingProxyType
 from typing import Any, Self
 
 import pandas as pd
@@ -16,6 +17,7 @@ from mlnet.arguments import (
     check_keywords,
     flag,
     is_auto,
+    names,
     not_negative,
     one_of,
     suggesting,
@@ -32,7 +34,7 @@ from mlnet.errors import Refusal
 from mlnet.estimators.rank import Field, choose_ranks
 from mlnet.families import Family
 from mlnet.inference.covariance.groups import Grouping
-from mlnet.models import fitting, options
+from mlnet.models import fitting, options, terms
 from mlnet.models.fitting import build_design
 from mlnet.optimize.newton import Stopping
 from mlnet.optimize.settings import Settings
@@ -60,6 +62,10 @@ class MultilayerLSM:
     family : statsmodels family, optional
         With any link; ``Gaussian()`` by default. A list, or a dict by layer, gives each layer its
         own family and scale.
+    varying : list of str, optional
+        The covariates, or terms of the formula, that get one coefficient in each layer, named like
+        ``x[1992]``; see `LSMResults.coef_path`. Where pair effects absorb a term's level, the first
+        layer is the reference.
     degree_rank : int, (int, int) or "auto", optional
         The number of factors in the sender and in the receiver effects, equation (5) of the
         paper; ``0`` for no effects at all. By default they are free in every layer.
@@ -112,8 +118,10 @@ class MultilayerLSM:
 
     _mode3 = False
     layer_rank: int | None = None
-    #: In the model of a fit, the redundant covariates that it left out.
+    #: In the model of a fit, the redundant coefficients that it left out.
     omitted: Sequence[str] = ()
+    #: Likewise, the position of the reference layer of each varying covariate that has one.
+    references: Mapping[str, int] = MappingProxyType({})
     #: For a model from a table: how it was read, and the cell of each row.
     origin: Origin | None = None
     row_cells: Array | None = None
@@ -130,6 +138,7 @@ class MultilayerLSM:
         *,
         rank: int | tuple[int, int] | str,
         family: Family | Sequence[Family] | Mapping[Any, Family] | None = None,
+        varying: Sequence[str] | None = None,
         degree_rank: int | tuple[int, int] | str | None = None,
         pair_effects: bool = False,
         directed: bool | None = None,
@@ -161,6 +170,7 @@ class MultilayerLSM:
             endog,
             exog,
             family,
+            varying=names(varying, "varying"),
             directed=flag(directed, "directed", optional=True),
             pair_effects=flag(pair_effects, "pair_effects"),
             bipartite=flag(bipartite, "bipartite"),
@@ -173,6 +183,7 @@ class MultilayerLSM:
             ordered=flag(ordered, "ordered", optional=True),
         )
         options.check_structure(form, self.unknown, network.source)
+        terms.check_names(network)
         self._adopt(network, form)
         #: The terms by name, in the order of the covariates. An array is a term of its own.
         self.terms: dict[str, Term] = single_terms(self.exog)
@@ -239,9 +250,16 @@ class MultilayerLSM:
     @property
     def layout(self) -> Layout:
         """Which entries are parameters, and what they are called."""
-        kept = [name for name in self.exog if name not in self.omitted]
+        omitted, form = set(self.omitted), self.form
+        by_covariate = self.network.coef_names
         return Layout(
-            kept, self.layers, self.form.rank, not self.directed, self.form.common, self.omitted
+            [name for own in by_covariate.values() for name in own if name not in omitted],
+            self.layers,
+            form.rank,
+            not self.directed,
+            form.common,
+            self.omitted,
+            {name: by_covariate[name] for name in self.network.varying},
         )
 
     @property
@@ -309,11 +327,11 @@ class MultilayerLSM:
             patsy.EvalEnvironment.capture(1),
         )
         data = as_frame(data).copy(deep=False)
-        arguments, origin, formula_data, terms = model_arguments(
+        arguments, origin, formula_data, own_terms = model_arguments(
             formula, data, keys, absent, duplicates, kwargs, scope
         )
         model = cls(**arguments)
-        model.origin, model.row_cells, model.terms = origin, formula_data.cells, terms
+        model.origin, model.row_cells, model.terms = origin, formula_data.cells, own_terms
         model.table, model.formula_data = data, formula_data
         axes = tuple(None if key is None else str(key) for key in (layer, sender, receiver))
         model.network = replace(model.network, axes=axes)
@@ -462,7 +480,7 @@ class MultilayerLSM:
         def fit_form(form: ModelShape) -> LSMResults:
             model, chosen = copy(self), options.choose_method(method, form, self.likelihood)
             model.form, model.unknown = form, []
-            model.omitted = [list(self.exog)[k] for k in design.redundancy.omitted]
+            model.omitted, model.references = terms.left_out(self.network, design)
             sample, estimate = fitting.estimate(model, design, chosen, settings, start)
             return LSMResults(model, sample, estimate, chosen, grouping, bool(self.unknown))
 

@@ -10,6 +10,7 @@ from mlnet.engine.source import Cells
 from mlnet.engine.sweep import Sides
 from mlnet.optimize.linear import Solution, conjugate_gradients
 from mlnet.optimize.point import Point
+from mlnet.predictor.base import BlockInverse
 from mlnet.predictor.blocks import apply
 from mlnet.predictor.factors import Factors, gram, on_cells
 from mlnet.predictor.unfolding import UnfoldingBlocks
@@ -29,6 +30,7 @@ def solve(
     absolute: float = 0.0,
     expected: bool = False,
     truncated: bool = False,
+    blocks: BlockInverse | None = None,
 ) -> tuple[Array, float]:
     """Solve ``(G + (1 - damping) R) x = target`` by conjugate gradients.
 
@@ -37,8 +39,9 @@ def solve(
     positive definite, and is returned with the solution. The tolerances apply to the squared
     residual of the system. With ``expected``, ``R`` omits the difference between each cell's
     observed and expected information. A ``truncated`` solve may stop early without a warning.
+    ``blocks`` is a preconditioner in place of the point's own.
     """
-    blocks = point.blocks
+    blocks = blocks or point.blocks
     enough = max(absolute, relative * float(target @ blocks.solve(target)))
     if not point.factors.left.size and point.problem.likelihood.canonical:
         damping = 1.0

@@ -142,12 +142,11 @@ def has_diverged(point: Point, bound: float) -> bool:
 def _eta_size(point: Point) -> float:
     """The typical size of the terms that are added up to make the linear predictor."""
     source, factors = point.problem.source, point.factors
-    coef, absorbed = np.split(factors.coef, [len(source.covariates)])
+    coef, absorbed = np.split(factors.coef, [source.n_coef])
+    linear = source.slopes(coef * source.covariate_sizes)
     terms = np.mean(factors.left**2, axis=(0, 2)) @ np.mean(factors.right**2, axis=(0, 2))
     terms += np.mean(factors.row**2) + np.mean(factors.column**2)
-    terms += np.sum((coef * source.covariate_sizes) ** 2) + np.sum(absorbed**2) / max(
-        len(absorbed), 1
-    )
+    terms += np.sum(linear**2) / len(linear) + np.sum(absorbed**2) / max(len(absorbed), 1)
     terms += source.offset_size**2
     likelihood = point.problem.likelihood
     return float(np.sqrt(terms + (not likelihood.linear) * np.min(likelihood.unit) ** 2))

@@ -97,7 +97,9 @@ class FittedPredictor:
 
     def select(self, layers: Array) -> "FittedPredictor":
         source, likelihood = self.source.select(layers), self.likelihood.select(layers)
-        return FittedPredictor(source, likelihood, self.low_rank.select(layers), self.coef)
+        slopes, absorbed = self.source.slopes(self.coef), self.coef[self.source.n_coef :]
+        coef = np.append(source.coefficients(slopes[layers] if len(slopes) > 1 else slopes), absorbed)
+        return FittedPredictor(source, likelihood, self.low_rank.select(layers), coef)
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,20 +153,21 @@ class Point:
         self._cache: dict[object, tuple[Array, Array]] = {}
         self._caching = 2 * source.y.size * np.dtype(source.dtype).itemsize <= CACHE_BYTES
 
-        n_coef, n_linear = len(source.covariates), len(factors.coef)
+        n_common, n_varying = source.n_common, len(source.covariates) - source.n_common
         ones = unit_probe(source)
         squared = Sides(*map(squares, regressors))
         self._even: dict[object, Array] | None = None
         if problem.likelihood.even and source.is_complete:
             self._even = {}
         probes = [regressors, squared if self._even is None else Sides(*(s[:, :0] for s in ones))]
-        probes += [ones._replace(rows=ones.rows[:, :0])] * n_coef
+        probes += [ones._replace(rows=ones.rows[:, :0])] * len(source.covariates)
         (scores, self._weights, *self._coef_rows), sums = margins(source, self._evaluate, probes)
         if self._even is not None:
             self._weights = margins_of_ones(source, squared)
-        edges = np.cumsum([1, n_linear, n_coef**2])
-        squared_scores, coef_score, coef_information, self._absorbed_weights = np.split(sums, edges)
-        self._coef_information = coef_information.reshape(n_coef, n_coef)
+        edges = np.cumsum([1, len(factors.coef), n_common**2, source.shape[0] * n_varying**2])
+        squared_scores, coef_score, common, varying, self._absorbed_weights = np.split(sums, edges)
+        self._coef_information = common.reshape(n_common, n_common)
+        self._varying_information = varying.reshape(n_varying, source.shape[0], n_varying)
         self.finite = bool(np.isfinite(sums).all() and np.isfinite(self._weights.rows).all())
         if self.finite:
             self.total_weight = float(self._weights.rows[:, -1].sum())
@@ -187,10 +190,10 @@ class Point:
         score, weight = self._fresh_residuals(cells)
         if self._caching:
             self._cache[cells.tile.key] = score, weight
-        covariates = cells.covariates
-        weighted = [weight * x for x in covariates]
-        products = [np.vdot(first, second) for first in weighted for second in covariates]
+        count, weighted = cells.source.n_common, [weight * x for x in cells.covariates]
+        products = [np.vdot(a, b) for a in weighted[:count] for b in cells.covariates[:count]]
         sums: list[Any] = [[np.vdot(score, score)], cells.against_covariates(score), products]
+        sums += [cells.against_varying(each).ravel() for each in weighted[count:]]
         sums.append(cells.source.absorbed.sums(weight, cells.tile))
         return [score, weight, *weighted], np.concatenate(sums)
 
@@ -264,7 +267,13 @@ class Point:
         coef_rows = np.array([sums.rows[:, 0] for sums in self._coef_rows])
         shape = (len(coef_rows), *self.factors.row.shape)
         return Information(
-            rows, columns, self._coef_information, coef_rows.reshape(shape), self._absorbed_weights
+            rows,
+            columns,
+            self._coef_information,
+            coef_rows.reshape(shape),
+            self._absorbed_weights,
+            self._varying_information.swapaxes(0, 1),
+            self.problem.source.varying,
         )
 
     @cached_property

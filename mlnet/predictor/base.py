@@ -19,10 +19,14 @@ class Information(NamedTuple):
     rows, columns : (T, width + 1, width + 1, n)
         For each sender's ``(left, row)`` and each receiver's ``(right, column)``.
     coef : (p, p)
-    coef_rows : (p, T, n)
-        The cross-information between the coefficients and the row effects.
+        For the coefficients that are common to all layers.
+    coef_rows : (p + q, T, n)
+        The cross-information between all the coefficients and the row effects.
     absorbed : (size,)
         The information about each absorbed effect.
+    varying, has_slope : (T, q, q) and (q, T) bool
+        The information about each layer's coefficients of the varying covariates, and
+        `Source.varying`.
     """
 
     rows: Array
@@ -30,6 +34,8 @@ class Information(NamedTuple):
     coef: Array
     coef_rows: Array
     absorbed: Array
+    varying: Array
+    has_slope: Array | None
 
 
 class BlockInverse(Protocol):

@@ -80,10 +80,4 @@ def long_gram(values: Array) -> Array:
 
 def on_cells(low_rank: Sides, coef: Array, cells: Cells) -> Array:
     """Evaluate a low-rank product, the covariates and any absorbed effects on a tile."""
-    values = low_rank.product(cells.tile)
-    count = len(cells.covariates)
-    for weight, covariate in zip(coef[:count], cells.covariates, strict=True):
-        values += float(weight) * covariate
-    if absorbed := cells.source.absorbed:
-        values += cells.tile.cut(absorbed.on_cells(coef[count:])).astype(values.dtype)
-    return values
+    return cells.add_linear(low_rank.product(cells.tile), coef)

@@ -185,7 +185,8 @@ def structure_vjp(at: Structure, score: Factors) -> Structure:
 class TuckerBlocks(PositionedBlocks):
     """A preconditioner that adds the inverse information of several blocks of parameters.
 
-    The blocks are each sender, each receiver, each layer and the coefficients.
+    The blocks are each sender, each receiver, each layer, the common coefficients, and each
+    layer's coefficients of the varying covariates.
     """
 
     def __init__(self, predictor: Tucker, at: Structure, information: Information) -> None:
@@ -199,9 +200,14 @@ class TuckerBlocks(PositionedBlocks):
         self._layer_variance = _connection_variance(self._basis, information.rows)
         self._layer_variance *= not predictor.common
         self._absorbed_variance = reciprocal(information.absorbed)
-        self._coef_means = information.coef_rows * self.senders.effect_variance
-        explained = np.tensordot(self._coef_means, information.coef_rows, axes=((1, 2), (1, 2)))
+        common, varying = np.split(information.coef_rows, [len(information.coef)])
+        self._coef_means = common * self.senders.effect_variance
+        explained = np.tensordot(self._coef_means, common, axes=((1, 2), (1, 2)))
         self._coef_variance = invert_stack((information.coef - explained)[None])[0]
+        self._has_slope = information.has_slope
+        self._slope_means = varying * self.senders.effect_variance
+        explained = np.einsum("atn,btn->tab", self._slope_means, varying)
+        self._slope_variance = invert_stack(information.varying - explained)
 
     def solve(self, score: Array) -> Array:
         at, given = self._at, self._predictor.tie(self._predictor.structure(score))
@@ -217,12 +223,19 @@ class TuckerBlocks(PositionedBlocks):
         row += layer[:, :, -1] @ self._basis
         column += layer[:, -1, :-1] @ at.receiver
 
-        coef, absorbed = np.split(given.coef, [len(self._coef_variance)])
+        edges = len(self._coef_variance), len(given.coef) - len(self._absorbed_variance)
+        coef, varying, absorbed = np.split(given.coef, edges)
         if coef.size:
             partial = coef - np.tensordot(self._coef_means, given.sender_effects, 2)
             coef = self._coef_variance @ partial
             row -= np.tensordot(coef, self._coef_means, 1)
-        coef = np.append(coef, absorbed * self._absorbed_variance)
+        if varying.size:
+            partial = -np.vecdot(self._slope_means, given.sender_effects)
+            partial[self._has_slope] += varying
+            slopes = np.einsum("tab,bt->at", self._slope_variance, partial)
+            row -= np.einsum("at,atn->tn", slopes, self._slope_means)
+            varying = slopes[self._has_slope]
+        coef = np.concatenate([coef, varying, absorbed * self._absorbed_variance])
         step = Structure(sender, receiver, layer[:, :-1, :-1], row, column, coef)
         return self._predictor.join(self._predictor.tie(step))
 

@@ -94,7 +94,7 @@ class FittedModel:
     def scree(self) -> Scree:
         """The singular values from which each rank can be judged."""
         with serial_blas():
-            design = condition(self.sample, range(len(self.layout.covariates)))
+            design = condition(self.sample, range(len(self.layout.regressors)))
             return scree(design.sample, self.model.likelihood)
 
     # The linear predictor.

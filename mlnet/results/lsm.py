@@ -131,11 +131,16 @@ class LSMResults(NodeMethods, LayerMethods, CellMethods):
         """
         layout, interval = self.layout, self.conf_int(alpha)
         labels = [None] if layout.common else list(self.model.layers)
+        varying = {
+            name: (term, layer)
+            for term, names in layout.varying.items()
+            for name, layer in zip(names, self.model.layers, strict=True)
+        }
+        rows = [varying.get(name, (name, None)) for name in layout.covariates]
+        rows += [(stem, layer) for layer in labels for stem in layout.stems]
         columns = {
-            "term": layout.covariates + layout.stems * len(labels),
-            "layer": pd.array(
-                [None] * len(layout.covariates) + [t for t in labels for _ in layout.stems], object
-            ),
+            "term": [term for term, _ in rows],
+            "layer": pd.array([layer for _, layer in rows], object),
             "coef": self.params,
             "bse": self.bse,
             "tvalue": self.tvalues,

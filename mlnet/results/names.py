@@ -1,6 +1,6 @@
 """The layout of ``params``: the covariates, then each layer's entries row by row."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -20,6 +20,11 @@ class Layout:
 
     Attributes
     ----------
+    covariates, regressors : list of str
+        The names of the coefficients, and of the covariates that have any. They differ if some of
+        those are ``varying``.
+    varying : dict
+        For each covariate with a coefficient in each layer, the names of all these.
     entries : array
         Positions in a flattened matrix: all, the upper triangle if undirected, or the diagonal of
         a common matrix, which normalising leaves nothing else.
@@ -38,8 +43,11 @@ class Layout:
         symmetric: bool,
         common: bool = False,
         omitted: Sequence[str] = (),
+        varying: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
-        self.omitted = omitted
+        self.omitted, self.varying = omitted, dict(varying or {})
+        by_layer = {name for own in self.varying.values() for name in own}
+        self.regressors = [name for name in covariates if name not in by_layer] + list(self.varying)
         self.covariates, self.layers, self.rank, self.common = (
             list(covariates),
             as_text(layers),

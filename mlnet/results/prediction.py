@@ -23,6 +23,7 @@ from mlnet.predictor.effects import effect_factors
 from mlnet.results.base import critical_value
 from mlnet.results.effects import degree_effects, pair_effects
 from mlnet.results.fit import FittedModel
+from mlnet.results.paths import check_paths_known
 
 
 def scenario_for(fitted: FittedModel, exog: Any, scope: patsy.EvalEnvironment) -> Scenario:
@@ -31,11 +32,12 @@ def scenario_for(fitted: FittedModel, exog: Any, scope: patsy.EvalEnvironment) -
     scenario = build_scenario(exog, model.network, model.origin, model.formula_data, scope)
     if exog is not None:
         _check_estimable(fitted, scenario)
+        check_paths_known(fitted, scenario)
     return _kept(fitted, scenario)
 
 
 def _kept(fitted: FittedModel, scenario: Scenario) -> Scenario:
-    kept = {name: scenario.covariates[name] for name in fitted.layout.covariates}
+    kept = {name: scenario.covariates[name] for name in fitted.layout.regressors}
     return scenario._replace(covariates=kept)
 
 
@@ -64,12 +66,12 @@ def predict(fitted: FittedModel, scenario: Scenario, which: str = "mean") -> Arr
     if scenario.cells is None:
         return _predict_cells(fitted, covariates, scenario.offset, which == "mean")
     # Rows may share a cell, so their covariates are added to what the cell has without any.
-    zeros = (np.zeros((1, 1, 1)),) * len(covariates)
+    source, zeros = fitted.sample.source, (np.zeros((1, 1, 1)),) * len(covariates)
     effects = _predict_cells(fitted, zeros, None, False).ravel()[scenario.cells]
     linear = effects + (0 if scenario.offset is None else scenario.offset)
     with np.errstate(invalid="ignore"):
-        for coef, values in zip(fitted.structure.coef, covariates, strict=True):
-            linear += coef * values
+        for slopes, values in zip(source.slopes(fitted.structure.coef).T, covariates, strict=True):
+            linear += at_cells(slopes[:, None, None], scenario.cells, source.shape) * values
     linear = np.where(np.isinf(effects), effects, linear)
     if which == "linear":
         return linear

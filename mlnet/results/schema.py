@@ -4,8 +4,10 @@ In each record the key in the file is on the left, and must never change. The at
 right, and follows any renaming. A new attribute that has a default needs one new line here.
 """
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, fields
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +16,8 @@ from mlnet._typing import Array
 from mlnet.data.formula import Coding, Term
 from mlnet.data.frame import FormulaData, Origin
 from mlnet.data.network import Network
-from mlnet.design.covariates import Conditioning, Redundancy
+from mlnet.design.covariates import Conditioning
+from mlnet.design.redundancy import Redundancy
 from mlnet.design.sample import Sample
 from mlnet.design.shape import ModelShape
 from mlnet.engine.absorbed import AbsorbedEffects
@@ -30,6 +33,7 @@ from mlnet.inference.estimate import Estimate
 from mlnet.inference.expansions.base import Orthogonality
 from mlnet.inference.influence.base import Blocks, Directions, Influence, SharedInfluence
 from mlnet.inference.influence.jacobian import Jacobian, PartialledJacobian
+from mlnet.inference.influence.varying_scores import PairShifts, VaryingScores
 from mlnet.inference.leverage import Leverage
 from mlnet.inference.plan import Plan
 from mlnet.optimize.point import FittedPredictor
@@ -78,6 +82,7 @@ class Saved(NamedTuple):
     scree: Scree | None = None
     adjacent: dict[str, Differences] | None = None
     residual_power: tuple[float, float] | None = None
+    references: Mapping[str, int] = MappingProxyType({})
 
 
 def _read_policy(saved: dict[str, Any]) -> Policy:
@@ -140,6 +145,7 @@ SOURCE = record(
     Source,
     response=("y", one_of(sparse=SPARSE_LAYERS)),
     covariates=("covariates", TUPLE),
+    varying="varying",
     offset="offset",
     trials="trials",
     missing="mask",
@@ -234,15 +240,26 @@ JACOBIAN = record(
     n_coef="n_coef",
 )
 PARTIALLED = record(PartialledJacobian, jacobian=("jacobian", JACOBIAN), slopes="slopes")
+PAIR_SHIFTS = record(PairShifts, jacobian=("jacobian", JACOBIAN), shifts="shifts", slopes="slopes")
+VARYING_SCORES = record(
+    VaryingScores,
+    residuals=("residuals", DIRECTIONS),
+    layers_used="kept",
+    pairs=("pairs", PAIR_SHIFTS),
+    before=("before", one_of(linear=DIRECTIONS, partialled=PARTIALLED)),
+)
 SHARED = record(
     SharedInfluence,
-    directions=("directions", one_of(linear=DIRECTIONS, partialled=PARTIALLED)),
+    directions=(
+        "directions",
+        one_of(linear=DIRECTIONS, partialled=PARTIALLED, varying=VARYING_SCORES),
+    ),
     coef="coef",
     loadings=("response", BLOCKS),
 )
 LEVERAGE = record(Leverage, variance=("variance", one_of(factors=SIDES)), limit="limit")
 CONDITIONING = record(
-    Conditioning, basis="basis", senders="sender", receivers="receiver", absorbed="absorbed"
+    Conditioning, basis="basis", senders="sender", receivers="receiver", absorbed="absorbed", varying="varying"
 )
 INFLUENCE = record(
     Influence,
@@ -262,6 +279,7 @@ INFLUENCE = record(
     receiver_predictor=("receiver_surface", PREDICTOR),
     centred_layers="centred_layers",
     hidden_bias="hidden_bias",
+    free_combinations="free_combinations",
 )
 
 # The estimates.
@@ -355,6 +373,7 @@ RESULTS = record(
     layer_rank="layer_rank",
     terms=("terms", by_name(TERM)),
     omitted="omitted",
+    reference_layers=("references", by_name(PLAIN)),
     origin=("origin", ORIGIN),
     formula_data=("formula_data", FORMULA_DATA),
     sample=("sample", SAMPLE),

@@ -89,6 +89,7 @@ def _whole(results: "LSMResults") -> Saved:
         layer_rank=model.layer_rank,
         terms=model.terms,
         omitted=list(model.omitted),
+        references=model.references,
         origin=model.origin,
         formula_data=model.formula_data,
         sample=results.sample,
@@ -128,6 +129,7 @@ def _without_data(results: "LSMResults") -> Saved:
         conditioning=influence.conditioning.identity(used)._replace(
             basis=influence.conditioning.basis
         ),
+        blockwise=influence.blockwise if used.varying is None else None,
         exact=None,
         jackknife_scores=None,
         receiver_surface=None,
@@ -156,5 +158,6 @@ def _emptied(source: Source) -> Source:
         symmetric=source.symmetric,
         bipartite=source.bipartite,
         absorbed=source.absorbed,
+        varying=source.varying,
         dropped=True,
     )

@@ -283,6 +283,9 @@ def _can_be_exact(influence: Influence, grouping: Grouping, policy: Policy) -> b
         return False
     if grouping.clustered and all(len(way) == 1 for way in grouping.groups):
         return True
+    if influence.free_combinations is not None:
+        # Beside an exact part, the blockwise one leaves the positions out of varying coefficients.
+        return True
     flops = 2.0 * influence.surface.source.y.size * influence.exact.coef.shape[1] ** 2
     return policy.influence == "exact" or flops <= policy.max_flops
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy import linalg
 
 from mlnet._typing import Array
 from mlnet.design.covariates import check_not_separated
@@ -18,11 +19,12 @@ from mlnet.inference.expansions.base import Expansion
 from mlnet.inference.influence.base import Influence
 from mlnet.inference.influence.block_arrow import BlockArrowInverse, exact_cost
 from mlnet.inference.influence.blockwise_jackknife import blockwise_jackknife_scores
-from mlnet.inference.influence.coefficients import coefficient_directions
+from mlnet.inference.influence.coefficients import coefficient_directions, common_coefficients
 from mlnet.inference.influence.jackknife import jackknife_scores
 from mlnet.inference.influence.jacobian import Jacobian
 from mlnet.inference.influence.joint import JointFit, joint_influence, node_regressors
 from mlnet.inference.influence.sparse_layers import saturation
+from mlnet.inference.influence.varying import NEGLIGIBLE_SHARE, VaryingFit, WithinLayers
 from mlnet.inference.leverage import Leverage, predictor_variance
 from mlnet.inference.node_weights import node_weights
 from mlnet.optimize.point import Point
@@ -38,17 +40,19 @@ class JointExpansion(Expansion):
     def _diagnose(self) -> None:
         whole, sample, policy = self._renormalised(self.maximum.points[0]), self.sample, self.policy
         point, conditioning = whole, self.design.conditioning
-        directions = self._coef_directions = coefficient_directions(whole)
+        common = common_coefficients(sample.source)
+        directions = self._coef_directions = coefficient_directions(whole, common)
         check_not_separated(whole, directions, self.design)
         if sample.source.absorbed:
             point, shifts = partial_out_absorbed(whole, directions)
             conditioning = conditioning.shifted(shifts)
-            self._coef_directions = coefficient_directions(point)
+            self._coef_directions = coefficient_directions(point, common)
 
         predictor, own, blocks = whole.problem.predictor, point.problem.predictor, point.blocks
         assert isinstance(predictor, Tucker) and isinstance(own, Tucker)
         assert isinstance(blocks, PositionedBlocks)
-        self._predictor, self._blocks, jacobian = predictor, blocks, Jacobian.at(own, point.params)
+        self._predictor, self._blocks = predictor, blocks
+        jacobian = Jacobian.at(own, point.params, len(common))
         variance = predictor_variance(point, blocks.factor_variances())
         leverage = Leverage(variance, policy.max_leverage)
         absorbed = np.count_nonzero(sample.absorbed_counts) / sample.counts.rows.sum()
@@ -90,19 +94,46 @@ class JointExpansion(Expansion):
         needed = plan.needs_exact_influence(
             diagnostics, blockwise_leverage, self._position_noise(reported), by_pair, policy
         )
-        factored, scores = None, None
-        if plan.takes_exact_influence(needed, *exact_cost(jacobian), policy):
+        factored, scores, varying, source = None, None, None, self.sample.source
+        if self._needs_factors() or plan.takes_exact_influence(
+            needed, *exact_cost(jacobian), policy
+        ):
             factored = BlockArrowInverse(point, jacobian, plan.pairs_persist(diagnostics, policy))
+        if source.varying is not None:
+            varying = VaryingFit(WithinLayers(point, jacobian, factored), factored, source.absorbed)
+        if factored is not None:
             position_variance = predictor_variance(point, self._blocks.position_variances())
-            scores = jackknife_scores(factored, position_variance, policy)
+            own = varying and varying.as_own_parameters()
+            scores = jackknife_scores(factored, position_variance, policy, own)
         else:
             self.dominated = plan.is_dominated(diagnostics, blockwise_leverage, policy)
             if plan.leaves_pairs_out(diagnostics, by_pair, policy):
                 regressors = node_regressors(point)
                 scores = blockwise_jackknife_scores(point.surface, regressors, leverage, policy)
-        influence = joint_influence(self._fit, reported, self._coef_directions, factored, policy)
+        free, directions = common_coefficients(source), self._coef_directions
+        if varying and (factored is None or self.form.common):
+            # Persistent pairs make the positions' errors larger, and those of a change smaller.
+            share = NEGLIGIBLE_SHARE / max(diagnostics.persistence, 1) ** 2
+            free = linalg.block_diag(np.eye(source.n_common), varying.within.entangled(share))
+            if len(free) > len(directions):
+                directions = coefficient_directions(point, free)
+        influence = joint_influence(self._fit, reported, directions, free, factored, policy)
+        influence = varying.added_to(influence, free) if varying else influence
         layers = self._predictor.centred_layers
         return replace(influence, jackknife_scores=scores, centred_layers=layers)
+
+    def _needs_factors(self) -> bool:
+        """Varying coefficients beside absorbed effects have no blockwise influence."""
+        source, policy = self.sample.source, self.policy
+        if source.varying is None or not source.absorbed:
+            return False
+        if not plan.takes_exact_influence(True, *exact_cost(self._fit.jacobian), policy):
+            raise Refusal(
+                "varying terms with pair effects need the exact covariance, which this policy or "
+                "the size of the data rules out; allow it with policy=mlnet.Policy(influence="
+                "'exact'), or write the term as an interaction with C(layer)"
+            )
+        return True
 
     def _leverage_beyond_blocks(self) -> float:
         """The typical leverage, less that on parameters whose diagonal blocks are exact."""

@@ -35,7 +35,7 @@ class Directions(NamedTuple):
     low_rank : (T or 1, q or 1, width, n) each
         Two factors, whose product is taken over the width.
     coef : (q, p), optional
-        The weights of the covariates.
+        The weights of the covariates, one for each of their coefficients.
     """
 
     low_rank: Sides
@@ -48,7 +48,9 @@ class Directions(NamedTuple):
             values = self.low_rank.product(cells.tile)
         if self.coef is not None and self.coef.size:
             covariates = np.stack(cells.covariates, axis=1)
-            extra = self.coef.astype(values.dtype) @ covariates.reshape(*covariates.shape[:2], -1)
+            slopes = cells.source.slopes(self.coef.astype(values.dtype))
+            slopes = slopes[cells.tile.layers] if len(slopes) > 1 else slopes
+            extra = slopes @ covariates.reshape(*covariates.shape[:2], -1)
             extra = extra.reshape(*extra.shape[:2], *covariates.shape[2:])
             values += extra.swapaxes(2, 3) if transpose else extra
         return values
@@ -129,6 +131,9 @@ class Influence:
         The layers whose matrices are reported less their mean.
     hidden_bias : (p, m)
         Bounds on the conditioned coefficients' bias; see `mlnet.inference.hidden_dimensions`.
+    free_combinations : (r, p)
+        With varying coefficients, the shared directions are `VaryingScores`. Those that come before
+        in ``blockwise`` are the influences on these combinations, with the others held fixed.
     """
 
     surface: FittedPredictor
@@ -147,6 +152,7 @@ class Influence:
     receiver_surface: FittedPredictor | None = None
     centred_layers: Array | None = None
     hidden_bias: Array | None = None
+    free_combinations: Array | None = None
 
     def of_layers(self, layers: Array) -> "Influence":
         """As much of it as the direct errors of some layers' matrices need."""

@@ -57,7 +57,6 @@ class BlockArrowInverse:
         source, predictor = point.problem.source, point.problem.predictor
         assert isinstance(predictor, Tucker)
         self.source, self.jacobian, self.observed = source, jacobian, observed
-        self._predictor = predictor
         information, residual_part = np.zeros((2, jacobian.n_shared, jacobian.n_shared))
         stored: list[Array] = []
         tiles = whole_layers(source.shape, jacobian.n_entries + 4 * sum(jacobian.movable))
@@ -94,21 +93,6 @@ class BlockArrowInverse:
         if not self.curvature.any():
             return self.slopes
         return self.slopes - self.own_inverse[..., : self.jacobian.n_entries] @ self.curvature
-
-    def solve(self, score: Array) -> Array:
-        """Solve with the information, which is the Gauss-Newton part of the Hessian."""
-        jacobian, predictor, result = self.jacobian, self._predictor, np.zeros_like(score)
-        entries, (k1, k2) = jacobian.free_entries, jacobian.movable
-        given, step = predictor.structure(score), predictor.structure(result)
-        flat = (len(given.connection), given.connection[0].size)
-        own = np.hstack([given.connection.reshape(flat)[:, entries], *given.effects])
-        shared = predictor.join([given.sender[:k1].T, given.receiver[:k2].T, given.coef])
-        shared = self.shared_inverse @ (shared - np.tensordot(own, self.slopes, 2))
-        own = (self.own_inverse @ own[..., None])[..., 0] - self.slopes @ shared
-        step.sender[:k1], step.receiver[:k2], step.coef[:] = jacobian.split_shared(shared)
-        matrices, step.sender_effects[:], step.receiver_effects[:] = jacobian.split_own(own)
-        step.connection.reshape(flat)[:, entries] = matrices
-        return result
 
 
 def _redundant_directions(invariance: Invariances, weights: Array) -> Array:

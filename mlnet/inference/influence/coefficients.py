@@ -1,13 +1,14 @@
 """The influence of each cell on the coefficients, and on a matrix that all layers have."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from mlnet._typing import Array
+from mlnet.engine.source import Source
 from mlnet.engine.sweep import Sides
 from mlnet.inference.influence.base import Blocks, Directions, SharedInfluence
-from mlnet.inference.influence.block_arrow import BlockArrowInverse
 from mlnet.optimize.hessian import solve
 from mlnet.optimize.point import Point
 from mlnet.predictor.blocks import reciprocal
@@ -15,19 +16,23 @@ from mlnet.predictor.normalize import standardized_direction
 from mlnet.predictor.tucker import Tucker
 
 
-def coefficient_directions(point: Point, factored: BlockArrowInverse | None = None) -> list[Array]:
-    """The columns of the inverse Hessian that belong to the coefficients."""
-    source, size = point.problem.source, point.params.size
-    count = len(source.covariates)
-    targets = np.eye(count, size, size - source.absorbed.size - count)
-    # Without latent dimensions the factored information is the whole Hessian.
-    if factored is not None and not point.factors.left.size:
-        return list(map(factored.solve, targets))
-    return [_solved(point, target) for target in targets]
+def common_coefficients(source: Source) -> Array:
+    """The rows that pick the coefficients which all layers have."""
+    return np.eye(source.n_common, source.n_coef)
+
+
+def coefficient_directions(point: Point, free: Array) -> list[Array]:
+    """The columns of the inverse Hessian that belong to some combinations of the coefficients.
+
+    Those are the orthonormal rows of ``free``. The combinations orthogonal to them are held fixed.
+    """
+    after = point.problem.source.absorbed.size
+    targets = np.pad(free, ((0, 0), (point.params.size - after - free.shape[1], after)))
+    return [_solved(point, target, free) for target in targets]
 
 
 def coefficient_influence(
-    point: Point, directions: Sequence[Array], rotations: Sequence[Array]
+    point: Point, directions: Sequence[Array], free: Array, rotations: Sequence[Array]
 ) -> tuple[SharedInfluence | None, Array | None]:
     """The shared part of a blockwise influence, and the information about any common matrix.
 
@@ -37,18 +42,35 @@ def coefficient_influence(
     assert isinstance(predictor, Tucker)
     if not (count or predictor.common):
         return None, None
-    response = _responses(point, predictor, directions, rotations)
+    response = _responses(point, predictor, directions, free, rotations)
     if predictor.common:
-        more, response, information = _with_common_matrix(point, predictor, rotations, response)
+        more, response, information = _with_common_matrix(point, predictor, free, rotations, response)
         directions = [*directions, *more]
-    selected = np.eye(count, len(directions))
+    selected = free.T @ np.eye(count, len(directions))
     return SharedInfluence(_as_directions(point, directions), selected, response), information
 
 
-def _solved(point: Point, target: Array) -> Array:
+class _Restricted(NamedTuple):
+    """A preconditioner that keeps a solution's coefficients in the span of the ``free`` rows."""
+
+    point: Point
+    free: Array
+
+    def solve(self, score: Array) -> Array:
+        return self._projected(self.point.blocks.solve(self._projected(score.copy())))
+
+    def _projected(self, values: Array) -> Array:
+        stop = len(values) - self.point.problem.source.absorbed.size
+        coef = values[stop - self.free.shape[1] : stop]
+        coef[:] = self.free @ coef @ self.free
+        return values
+
+
+def _solved(point: Point, target: Array, free: Array) -> Array:
     tolerance = 1e-7 if point.problem.source.dtype is np.float32 else 1e-13
     # Under a link that is not canonical the observed information is the expected one plus noise.
-    return solve(point, target, relative=tolerance, expected=True)[0]
+    blocks = _Restricted(point, free)
+    return solve(point, target, relative=tolerance, expected=True, blocks=blocks)[0]
 
 
 def _as_directions(point: Point, directions: Sequence[Array]) -> Directions:
@@ -61,7 +83,7 @@ def _as_directions(point: Point, directions: Sequence[Array]) -> Directions:
 
 
 def _responses(
-    point: Point, predictor: Tucker, directions: Sequence[Array], rotations: Sequence[Array]
+    point: Point, predictor: Tucker, directions: Sequence[Array], free: Array, rotations: Sequence[Array]
 ) -> Blocks:
     """How the matrices and positions move with the coefficients."""
     at, count = predictor.structure(point.params), len(directions)
@@ -69,7 +91,7 @@ def _responses(
     moved = [
         standardized_direction(at, step, predictor.nodes).rotated(*rotations) for step in steps
     ]
-    precision = np.linalg.inv(np.reshape([step.coef for step in steps], (count, count)))
+    precision = np.linalg.inv(np.reshape([free @ step.coef for step in steps], (count, count)))
 
     def slopes(name: str) -> Array:
         values = np.reshape(
@@ -86,7 +108,7 @@ def _responses(
 
 
 def _with_common_matrix(
-    point: Point, predictor: Tucker, rotations: Sequence[Array], response: Blocks
+    point: Point, predictor: Tucker, free: Array, rotations: Sequence[Array], response: Blocks
 ) -> tuple[list[Array], Blocks, Array]:
     """The directions of a common matrix's entries, the responses with them, and their information.
 
@@ -104,7 +126,7 @@ def _with_common_matrix(
         )
         parts.connection[:] = np.outer(rotations[0][a], rotations[1][b]) / n_layers
     directions = [
-        _solved(point, predictor.join(predictor.tie(predictor.structure(t)))) for t in targets
+        _solved(point, predictor.join(predictor.tie(predictor.structure(t))), free) for t in targets
     ]
     through_own = np.concatenate(
         [0 * response.connection, np.tile(np.eye(k1 * k2), (n_layers, 1, 1))], axis=-1

@@ -88,7 +88,7 @@ def _shared_information(
     n_layers, n_coef, entries = len(weight), jacobian.n_coef, jacobian.entries
     regressors = [side[cells.tile.layers] for side in jacobian.positions]
     with_effects = jacobian.free_effects
-    covariates = np.array(cells.covariates, dtype=float).reshape(n_coef, *weight.shape)
+    covariates = np.array(cells.covariates[:n_coef], dtype=float).reshape(n_coef, *weight.shape)
     weighted = weight * covariates
     between, diagonal, with_coef = [], [], []
     for side, regressor in enumerate(regressors):

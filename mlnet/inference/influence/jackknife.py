@@ -20,13 +20,17 @@ BATCH_VALUES = 2_000_000
 
 
 def jackknife_scores(
-    factored: BlockArrowInverse, position_variance: Sides, policy: Policy
+    factored: BlockArrowInverse,
+    position_variance: Sides,
+    policy: Policy,
+    varying: tuple[Array, Array] | None = None,
 ) -> Array:
     """``(T, n1, n2)``: the scores that go with those residuals.
 
     The layers' own parameters couple only a cell and its reverse, and are dealt with in closed
     form. ``position_variance``, roughly what the positions add to the variance of the predictor,
-    picks the pairs for which the shared parameters are then worth a solve.
+    picks the pairs for which the shared parameters are then worth a solve. Any ``varying``
+    coefficients are further own parameters, as `VaryingFit.as_own_parameters` gives them.
     """
     bipartite, damping = factored.source.bipartite, policy.hat_damping
     partialled = PartialledJacobian(factored.jacobian, factored.slopes)
@@ -35,10 +39,21 @@ def jackknife_scores(
         # A bipartite cell is its own pair. It stands in for a reverse with which it shares nothing.
         return values if bipartite else values.mT
 
+    own_variance, mirror_covariance = factored.own_variance, factored.mirror_covariance
+    shared_inverse = factored.shared_inverse
+    if varying is not None:
+        own, cross = varying
+        own_variance = own_variance + np.sum(own**2, axis=1)
+        if not bipartite:
+            mirrored = np.sum(own * own.mT, axis=1) * ~np.eye(own.shape[-1], dtype=bool)
+            mirror_covariance = mirror_covariance + mirrored
+        lost = shared_inverse @ np.tensordot(cross, cross, ((0, 1), (0, 1)))
+        shared_inverse = np.linalg.solve(np.eye(len(lost)) - lost, shared_inverse)
+
     root = np.sqrt(factored.weight)
     pearson = factored.score * reciprocal(root)
-    diagonal = 1 - damping * np.minimum(factored.weight * factored.own_variance, 1)
-    mirror = -damping * root * reverse(root) * factored.mirror_covariance
+    diagonal = 1 - damping * np.minimum(factored.weight * own_variance, 1)
+    mirror = -damping * root * reverse(root) * mirror_covariance
     determinant = np.maximum(diagonal * reverse(diagonal) - mirror**2, (1 - damping) ** 2)
     inverse = reverse(diagonal) / determinant, -mirror / determinant
     adjusted = inverse[0] * pearson + inverse[1] * reverse(pearson)
@@ -60,13 +75,14 @@ def jackknife_scores(
         by_pair = partial(_by_pair, senders, receivers)
         weights = by_pair(root)
         weights[ends[:, 0] == ends[:, 1], n_layers:] = 0
-        slopes = partialled.at_pairs(senders, receivers, factored.source).reshape(
-            *weights.shape, size
-        )
+        slopes = partialled.at_pairs(senders, receivers, factored.source)
+        if varying is not None:
+            slopes -= np.einsum("tqab,tqg->abtg", own[:, :, senders, receivers], cross)
+        slopes = slopes.reshape(*weights.shape, size)
         slopes *= weights[..., None]
         change = _solve_pairs(
             slopes,
-            damping * factored.shared_inverse,
+            damping * shared_inverse,
             (by_pair(diagonal), by_pair(mirror)),
             (by_pair(inverse[0]), by_pair(inverse[1])),
             by_pair(adjusted),
@@ -120,7 +136,8 @@ def _coef_leverage(factored: BlockArrowInverse, inflation: Array) -> Array | flo
     entries, variance = factored.jacobian.entries, factored.shared_inverse[-count:, -count:]
     total = np.zeros(source.shape[1:])
     for t, weight in enumerate(factored.weight * inflation):
-        rest = np.stack([np.broadcast_to(x, source.shape)[t] for x in source.covariates], axis=-1)
+        common = source.covariates[:count]
+        rest = np.stack([np.broadcast_to(x, source.shape)[t] for x in common], axis=-1)
         rest -= rows[t, :, None] + columns[t] + np.tensordot(entries, matrix[t], (0, 0))
         total += weight * np.vecdot(rest @ variance, rest)
     return total

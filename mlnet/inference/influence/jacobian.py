@@ -1,7 +1,8 @@
 """The Jacobian of the joint predictor, split by whose parameters it multiplies.
 
 A layer's own ``m`` parameters are the entries of its matrix, then any sender and receiver effects.
-The ``G`` shared ones are the positions, node by node, and then the coefficients.
+The ``G`` shared ones are the positions, node by node, and then the coefficients that are common to
+all layers. Those that vary by layer are held fixed; see `mlnet.inference.influence.varying`.
 """
 
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ import numpy as np
 from mlnet._typing import Array
 from mlnet.engine.source import Cells, Source
 from mlnet.engine.sweep import Sides
+from mlnet.engine.tiles import Tile
 from mlnet.predictor.tucker import Tucker
 
 
@@ -40,11 +42,11 @@ class Jacobian:
     n_coef: int
 
     @classmethod
-    def at(cls, predictor: Tucker, params: Array) -> "Jacobian":
+    def at(cls, predictor: Tucker, params: Array, n_coef: int | None = None) -> "Jacobian":
         at = predictor.structure(params)
         pattern, matrices = predictor.pattern(at), predictor.interacting(params)
         free = pattern.entries, pattern.movable, predictor.free_effects
-        return cls(at.sender, at.receiver, matrices, *free, len(at.coef))
+        return cls(at.sender, at.receiver, matrices, *free, len(at.coef[:n_coef]))
 
     @property
     def n_nodes(self) -> tuple[int, int]:
@@ -91,6 +93,19 @@ class Jacobian:
             for part, n, k in zip(sides, self.n_nodes, self.movable, strict=True)
         ] + [coef]
 
+    def own_through_layers(self, slopes: Array, tile: Tile, scores: Array) -> Array:
+        """``(rows, columns, G)``: the scores times ``G`` predictors, summed over the layers.
+
+        ``slopes`` are the ``(T, m, G)`` values of the own parameters in those predictors.
+        """
+        (matrix, by_row, by_column), (_, rows, columns) = self.split_own(slopes), tile
+        weighted = scores[:, None] * self.entries[:, rows, columns]
+        result = np.tensordot(weighted, matrix, axes=((0, 1), (0, 1)))
+        if self.free_effects:
+            result += scores.transpose(1, 2, 0).copy() @ by_row[:, rows].swapaxes(0, 1)
+            result += (scores.T.copy() @ by_column[:, columns].swapaxes(0, 1)).swapaxes(0, 1)
+        return result
+
 
 class PartialledJacobian(NamedTuple):
     """The Jacobian in the shared parameters, with each layer's own ones partialled out.
@@ -117,7 +132,7 @@ class PartialledJacobian(NamedTuple):
         a, b = np.indices(senders.shape)
         by_sender[:, senders, a, b] += jacobian.positions.rows.transpose(1, 2, 0)[:, receivers]
         by_receiver[:, receivers, a, b] += jacobian.positions.columns.transpose(1, 2, 0)[:, senders]
-        for column, x in zip(by_coef, source.covariates, strict=True):
+        for column, x in zip(by_coef, source.covariates[: jacobian.n_coef], strict=True):
             column += np.moveaxis(np.broadcast_to(x, source.shape)[:, senders, receivers], 0, -1)
         return result
 
@@ -128,12 +143,7 @@ class PartialledJacobian(NamedTuple):
 
     def through_layers(self, cells: Cells, scores: Array) -> Array:
         jacobian, (_, rows, columns) = self.jacobian, cells.tile
-        matrix, by_row, by_column = jacobian.split_own(self.slopes)
-        weighted = scores[:, None] * jacobian.entries[:, rows, columns]
-        result = np.tensordot(weighted, matrix, axes=((0, 1), (0, 1)))
-        if jacobian.free_effects:
-            result += scores.transpose(1, 2, 0).copy() @ by_row[:, rows].swapaxes(0, 1)
-            result += (scores.T.copy() @ by_column[:, columns].swapaxes(0, 1)).swapaxes(0, 1)
+        result = jacobian.own_through_layers(self.slopes, cells.tile, scores)
         result = np.moveaxis(np.negative(result, out=result), -1, 0)
 
         sender, receiver, coef = jacobian.split_shared(result)
@@ -144,6 +154,6 @@ class PartialledJacobian(NamedTuple):
         receiver[:, columns.start + j, i, j] += np.einsum(
             "tij,tai->aij", scores, of_receiver[..., rows]
         )
-        for total, covariate in zip(coef, cells.covariates, strict=True):
+        for total, covariate in zip(coef, cells.covariates[: jacobian.n_coef], strict=True):
             total += np.sum(scores * covariate, axis=0)
         return result

@@ -67,10 +67,14 @@ def joint_influence(
     fit: JointFit,
     reported: Structure,
     coef_directions: Sequence[Array],
+    free: Array,
     factored: BlockArrowInverse | None,
     policy: Policy,
 ) -> Influence:
-    """The influence on the ``reported`` estimates. It is exact with ``factored`` information."""
+    """The influence on the ``reported`` estimates. It is exact with ``factored`` information.
+
+    ``coef_directions`` and ``free`` are as in `coefficient_directions`.
+    """
     point, jacobian, predictor = fit.point, fit.jacobian, fit.point.problem.predictor
     assert isinstance(predictor, Tucker)
     own = predictor.interaction(point.params).positions
@@ -93,7 +97,7 @@ def joint_influence(
     reported_inverse = inverse.connection @ np.kron(*axes)[:, jacobian.free_entries].T
     extra.connection[:] += fit.dispersion * fit.saturation * reported_inverse
 
-    blockwise, common_information = coefficient_influence(point, coef_directions, rotations)
+    blockwise, common_information = coefficient_influence(point, coef_directions, free, rotations)
     if common_information is not None:
         information = information._replace(connection=common_information)
     sender, receiver = node_regressors(point, inverse[1:])

@@ -25,6 +25,7 @@ from mlnet.results.fit import FittedModel
 from mlnet.results.layers.comparisons import Differences
 from mlnet.results.layers.view import LayerView
 from mlnet.results.names import scree_table
+from mlnet.results.paths import CoefPath
 from mlnet.results.positions import Positions
 from mlnet.results.protocol import Model
 from mlnet.results.regions import SIDES, side_number
@@ -89,6 +90,39 @@ class Estimates(Results):
         """What the bias correction subtracted from ``params``."""
         raw = self.estimate.uncorrected
         return self.layout.series(raw.coef, raw.connection) - self.params
+
+    def coef_path(self, term: str, alpha: float = 0.05) -> pd.DataFrame:
+        """The coefficient of a ``varying`` term in each layer.
+
+        Parameters
+        ----------
+        term : str
+            One of the model's ``varying`` terms or, if it has several columns, one of those.
+        alpha : float
+            The intervals cover with probability ``1 - alpha``.
+
+        Returns
+        -------
+        DataFrame
+            By layer: ``coef``, ``bse``, ``tvalue``, ``pvalue``, ``lower`` and ``upper``. A
+            reference layer has a coefficient and an error of zero. A layer in which the effects
+            absorb the term has NaN.
+
+        Notes
+        -----
+        Neighbouring layers share much of their error, so overlapping intervals do not show that
+        nothing changed. Test a difference, as in ``t_test("x[1] = x[0]")``.
+
+        Examples
+        --------
+        >>> import mlnet
+        >>> data = mlnet.simulate(60, 3, rank=1, coef=[0.5], rng=0)
+        >>> results = mlnet.MultilayerLSM(data.endog, data.exog, rank=1, varying=["x1"]).fit()
+        >>> results.coef_path("x1")["coef"].round(1).tolist()
+        [0.5, 0.5, 0.5]
+        """
+        path = CoefPath.of(self.fitted, self.covariance, term)
+        return path.table(self.model.layers, alpha)
 
     @property
     def connection(self) -> Array:
@@ -240,8 +274,9 @@ class Estimates(Results):
 
     @property
     def _terms(self) -> Mapping[str, Sequence[str]]:
+        own, omitted = self.model.network.coef_names, set(self.model.omitted)
         return {
-            name: [column for column in term.columns if column not in self.model.omitted]
+            name: [each for column in term.columns for each in own[column] if each not in omitted]
             for name, term in self.model.terms.items()
         }
 
