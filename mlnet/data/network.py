@@ -141,7 +141,9 @@ def build_network(
         raise TypeError("exog must be a dict of name to array, such as {'distance': distance}")
     given = {str(name): on_cells(x, name) for name, x in (exog or {}).items()}
     for name in (name for name in varying if name not in given):
-        raise ValueError(f"varying names the unknown covariate {name!r}; {near_matches(name, given)}")
+        raise ValueError(
+            f"varying names the unknown covariate {name!r}; {near_matches(name, given)}"
+        )
     given = dict(sorted(given.items(), key=lambda item: item[0] in varying))
     regressors = {f"covariate {name}": x for name, x in given.items()}
     if offset is not None:

@@ -15,8 +15,8 @@ from scipy import linalg
 from mlnet._typing import Array
 from mlnet.design.partialling import Partialled, effects_only, partial_out
 from mlnet.design.redundancy import Redundancy, find_redundant, qr_triangle, triangular_factor
-from mlnet.design.varying import condition_varying
 from mlnet.design.sample import Sample, usable_sample
+from mlnet.design.varying import condition_varying
 from mlnet.engine.absorbed import AbsorbedEffects
 from mlnet.engine.coefficients import coefficient_places, layer_slopes
 from mlnet.engine.margins import margins_and_pairs
@@ -197,7 +197,9 @@ def _condition_common(sample: Sample, others: Sample, priority: Sequence[int]) -
     conditioned: list[Array] = []
     if static:
         pooled = _pool_layers(source)
-        for k, part in zip(static, partial_out(pooled, [covariates[k] for k in static]), strict=True):
+        for k, part in zip(
+            static, partial_out(pooled, [covariates[k] for k in static]), strict=True
+        ):
             parts[k] = part
         weights = basis[static, : len(static)]
         conditioned += _combine(pooled.source, [parts[k] for k in static], weights)

@@ -44,7 +44,7 @@ def condition_varying(sample: Sample, sequence: Array | None) -> ConditionedVary
     parts = partial_out(bare._replace(source=within), covariates)
     triangles, errors = _layer_triangles(within, parts), np.array([part.error for part in parts])
     kept = np.zeros((len(parts), len(triangles)), dtype=bool)
-    for t in np.flatnonzero(sample.layers):
+    for t in np.flatnonzero(sample.layers).tolist():
         kept[find_redundant(triangles[t], errors, range(len(parts))).kept, t] = True
 
     order, references = np.arange(len(triangles)) if sequence is None else sequence, {}

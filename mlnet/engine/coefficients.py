@@ -1,8 +1,8 @@
 """The order of the coefficients when some covariates have one in each layer.
 
 Of the covariates, the first ``p`` have one coefficient that is *common* to all layers. The last
-``q`` are *varying*, and a ``(q, T)`` mask marks the layers in which each has a coefficient. A vector
-of coefficients holds the common ones, then the varying ones covariate by covariate.
+``q`` are *varying*, and a ``(q, T)`` mask marks the layers in which each has a coefficient. A
+vector of coefficients holds the common ones, then the varying ones covariate by covariate.
 """
 
 import numpy as np

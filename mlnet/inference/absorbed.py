@@ -23,8 +23,8 @@ from mlnet.predictor.tucker import Tucker
 def partial_out_absorbed(point: Point, coef_directions: Sequence[Array]) -> tuple[Point, Array]:
     """The same fit with the effects as an offset, and the ``(p, size)`` shifts of the covariates.
 
-    ``coef_directions`` are the columns of the inverse Hessian that belong to the common coefficients.
-    Covariates whose coefficients vary by layer are left as they are.
+    ``coef_directions`` are the columns of the inverse Hessian that belong to the common
+    coefficients. Covariates whose coefficients vary by layer are left as they are.
     """
     problem, predictor, source = point.problem, point.problem.predictor, point.problem.source
     assert isinstance(predictor, Tucker)

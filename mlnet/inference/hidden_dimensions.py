@@ -60,7 +60,9 @@ def _varying_bounds(
     assert shared is not None and scores.residuals.coef is not None
     multiples = np.zeros(len(scores.kept))
     for k in range(len(multiples)):
-        rows, columns = (side[:, [k]] if side.shape[1] > 1 else side for side in scores.residuals[0])
+        rows, columns = (
+            side[:, [k]] if side.shape[1] > 1 else side for side in scores.residuals[0]
+        )
         single = Directions(Sides(rows, columns), scores.residuals.coef[[k]])
         multiples[k] = sum(own.item() for _, own in _exposed(fitted, single, 1, sample, n_unclear))
     if not multiples.any():

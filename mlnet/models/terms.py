@@ -32,7 +32,7 @@ def check_names(network: Network) -> None:
         raise ValueError(f"two coefficients would be named {name}; rename a covariate")
     if network.varying and len(counts) > MAX_COEFFICIENTS:
         raise ValueError(
-            f"varying gives {len(counts):,} coefficients, and the limit for their covariance matrix "
+            f"varying gives {len(counts):,} coefficients, and the limit for one covariance "
             f"is {MAX_COEFFICIENTS:,}; pool the layers, or multiply the term by a spline in time"
         )
 

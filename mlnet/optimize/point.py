@@ -98,7 +98,9 @@ class FittedPredictor:
     def select(self, layers: Array) -> "FittedPredictor":
         source, likelihood = self.source.select(layers), self.likelihood.select(layers)
         slopes, absorbed = self.source.slopes(self.coef), self.coef[self.source.n_coef :]
-        coef = np.append(source.coefficients(slopes[layers] if len(slopes) > 1 else slopes), absorbed)
+        coef = np.append(
+            source.coefficients(slopes[layers] if len(slopes) > 1 else slopes), absorbed
+        )
         return FittedPredictor(source, likelihood, self.low_rank.select(layers), coef)
 
 
@@ -265,7 +267,7 @@ class Point:
             rows[:, :-1, :-1] += (self.problem.ridges * gram(self.factors.right))[..., None]
             columns[:, :-1, :-1] += (self.problem.ridges * gram(self.factors.left))[..., None]
         coef_rows = np.array([sums.rows[:, 0] for sums in self._coef_rows])
-        shape = (len(coef_rows), *self.factors.row.shape)
+        shape, varying = (len(coef_rows), *self.factors.row.shape), self.problem.source.varying
         return Information(
             rows,
             columns,
@@ -273,7 +275,7 @@ class Point:
             coef_rows.reshape(shape),
             self._absorbed_weights,
             self._varying_information.swapaxes(0, 1),
-            self.problem.source.varying,
+            np.zeros((0, 0), bool) if varying is None else varying,
         )
 
     @cached_property

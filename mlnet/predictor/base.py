@@ -35,7 +35,7 @@ class Information(NamedTuple):
     coef_rows: Array
     absorbed: Array
     varying: Array
-    has_slope: Array | None
+    has_slope: Array
 
 
 class BlockInverse(Protocol):

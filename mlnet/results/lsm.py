@@ -11,10 +11,11 @@ from mlnet.results.covariance_types import choose_grouping
 from mlnet.results.interface.cells import CellMethods
 from mlnet.results.interface.layers import LayerMethods
 from mlnet.results.interface.nodes import NodeMethods
+from mlnet.results.interface.reporting import ReportingMethods
 from mlnet.results.overview import summarize
 
 
-class LSMResults(NodeMethods, LayerMethods, CellMethods):
+class LSMResults(NodeMethods, LayerMethods, CellMethods, ReportingMethods):
     """A fitted multilayer latent space model, as `MultilayerLSM.fit` returns it.
 
     ``params`` holds the covariates, then each layer's connection matrix row by row, with names

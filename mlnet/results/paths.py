@@ -88,7 +88,10 @@ def check_paths_known(fitted: FittedModel, scenario: Scenario) -> None:
     network, cells, kept = fitted.model.network, scenario.cells, fitted.sample.source.varying
     for name, known in zip(network.varying, () if kept is None else kept, strict=True):
         relative = name in fitted.model.references
-        old, unknown = network.exog[name], (fitted.sample.layers & (relative | ~known))[:, None, None]
+        old, unknown = (
+            network.exog[name],
+            (fitted.sample.layers & (relative | ~known))[:, None, None],
+        )
         if cells is not None:
             old, unknown = (at_cells(each, cells, network.source.shape) for each in (old, unknown))
         if np.any(unknown & (np.abs(scenario.covariates[name] - old) > 1e-6 * np.abs(old))):

@@ -259,7 +259,12 @@ SHARED = record(
 )
 LEVERAGE = record(Leverage, variance=("variance", one_of(factors=SIDES)), limit="limit")
 CONDITIONING = record(
-    Conditioning, basis="basis", senders="sender", receivers="receiver", absorbed="absorbed", varying="varying"
+    Conditioning,
+    basis="basis",
+    senders="sender",
+    receivers="receiver",
+    absorbed="absorbed",
+    varying="varying",
 )
 INFLUENCE = record(
     Influence,

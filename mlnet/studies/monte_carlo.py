@@ -161,6 +161,8 @@ def truths_of(design: Any, noise: Noise | None) -> Callable[[np.random.Generator
 def _fit_as_truth(results: LSMResults) -> Truth:
     """The cells that the fit did not use are missing."""
     model, source = results.model, results.sample.source
+    if results.layout.varying:
+        raise Refusal("a fit with varying terms cannot be a design; write them with C(layer)")
     unused = ~gathered(source, Cells.observed, bool)
     return Truth(
         results.fitted.structure,

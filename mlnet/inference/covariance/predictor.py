@@ -35,7 +35,9 @@ def coefficient_variances(
 
     if places is not None:
         layer, sender, receiver = np.unravel_index(places, source.shape)
-        values = np.hstack([_at_places(part, source, places, covariates) @ mix for part, mix in parts])
+        values = np.hstack(
+            [_at_places(part, source, places, covariates) @ mix for part, mix in parts]
+        )
         variance = np.zeros(len(places))
         for a, own in enumerate(values.T):
             variance += own * np.vecdot(middle[layer, a], values)

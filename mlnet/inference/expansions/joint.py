@@ -103,7 +103,7 @@ class JointExpansion(Expansion):
             varying = VaryingFit(WithinLayers(point, jacobian, factored), factored, source.absorbed)
         if factored is not None:
             position_variance = predictor_variance(point, self._blocks.position_variances())
-            own = varying and varying.as_own_parameters()
+            own = varying.as_own_parameters() if varying else None
             scores = jackknife_scores(factored, position_variance, policy, own)
         else:
             self.dominated = plan.is_dominated(diagnostics, blockwise_leverage, policy)

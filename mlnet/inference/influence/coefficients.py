@@ -44,7 +44,9 @@ def coefficient_influence(
         return None, None
     response = _responses(point, predictor, directions, free, rotations)
     if predictor.common:
-        more, response, information = _with_common_matrix(point, predictor, free, rotations, response)
+        more, response, information = _with_common_matrix(
+            point, predictor, free, rotations, response
+        )
         directions = [*directions, *more]
     selected = free.T @ np.eye(count, len(directions))
     return SharedInfluence(_as_directions(point, directions), selected, response), information
@@ -83,7 +85,11 @@ def _as_directions(point: Point, directions: Sequence[Array]) -> Directions:
 
 
 def _responses(
-    point: Point, predictor: Tucker, directions: Sequence[Array], free: Array, rotations: Sequence[Array]
+    point: Point,
+    predictor: Tucker,
+    directions: Sequence[Array],
+    free: Array,
+    rotations: Sequence[Array],
 ) -> Blocks:
     """How the matrices and positions move with the coefficients."""
     at, count = predictor.structure(point.params), len(directions)

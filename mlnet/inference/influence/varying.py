@@ -13,7 +13,6 @@ All layers are done in the same sweeps, so their number does not multiply the co
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -60,7 +59,9 @@ class WithinLayers:
         The covariates' cross-information with the layer's parameters.
     """
 
-    def __init__(self, point: Point, jacobian: Jacobian, factored: BlockArrowInverse | None) -> None:
+    def __init__(
+        self, point: Point, jacobian: Jacobian, factored: BlockArrowInverse | None
+    ) -> None:
         self.point, self.jacobian, source = point, jacobian, point.problem.source
         assert source.varying is not None
         self.kept, self._count = source.varying, len(source.varying)
@@ -131,7 +132,9 @@ class WithinLayers:
 
     def _own_sums(self, values: Callable[[Cells], Array]) -> Array:
         sender, receiver = self.jacobian.sender, self.jacobian.receiver
-        rows, columns = self._margins(values, Sides(*(with_ones(s[None]) for s in (sender, receiver))))
+        rows, columns = self._margins(
+            values, Sides(*(with_ones(s[None]) for s in (sender, receiver)))
+        )
         entries = _flat(sender @ rows[:, :, :-1].mT)[..., self.jacobian.free_entries]
         return np.concatenate([entries, rows[:, :, -1], columns[:, :, -1]], axis=2)
 
@@ -197,7 +200,9 @@ class VaryingFit:
         if not factored.curvature.any():
             return
         slopes = factored.observed_slopes
-        cross = self._shared_cross(slopes) + (self._pairs.shared_cross(slopes) if self._pairs else 0)
+        cross = self._shared_cross(slopes) + (
+            self._pairs.shared_cross(slopes) if self._pairs else 0
+        )
         left = self._information - cross @ factored.observed_inverse @ cross.T
         if np.linalg.eigvalsh(left)[0] > 0:
             self._cross = cross
@@ -205,7 +210,7 @@ class VaryingFit:
             factored.curvature[:], factored.observed_inverse = 0, factored.shared_inverse
 
     def as_own_parameters(self) -> tuple[Array, Array]:
-        """For the jackknife: orthonormal ``x``, ``(T, q, n1, n2)``, and its ``B'``, ``(T, q, G)``."""
+        """``x`` made orthonormal, ``(T, q, n1, n2)``, and its ``B'``, ``(T, q, G)``."""
         within, source = self.within, self.within.point.problem.source
         unused = np.eye(len(within.kept)) * ~within.kept.T[:, None]
         root = np.linalg.inv(np.linalg.cholesky(within.information + unused))

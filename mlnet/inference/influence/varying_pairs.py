@@ -47,7 +47,10 @@ class PairFit:
     ) -> None:
         self._factored, weight = factored, factored.weight
         self._cells = Cells(factored.source, whole_tile(weight.shape))
-        shared, own = self._by_pair(factored.slopes), _rows(scores.through_layers(self._cells, weight))
+        shared, own = (
+            self._by_pair(factored.slopes),
+            _rows(scores.through_layers(self._cells, weight)),
+        )
         steps = factored.shared_inverse @ shared
         diagonal = reciprocal(absorbed.tied(weight.sum(axis=0).ravel()))
 
