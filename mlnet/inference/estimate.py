@@ -7,7 +7,7 @@ from mlnet.design.redundancy import Redundancy
 from mlnet.engine.sweep import Sides
 from mlnet.inference.degree_test import ScoreTest
 from mlnet.inference.expansions.base import Expansion, Orthogonality
-from mlnet.inference.hidden_dimensions import hidden_bias
+from mlnet.inference.hidden_dimensions.bounds import hidden_bias
 from mlnet.inference.influence.base import Influence
 from mlnet.inference.plan import Plan
 from mlnet.predictor.normalize import with_signs_of
@@ -80,8 +80,9 @@ def infer(expansion: Expansion) -> Estimate:
     form, absorbed = expansion.form, bool(design.sample.source.absorbed)
     strengths = clarity(influence.surface, uncorrected, form.centred, form.common, absorbed)
     if policy.hidden_dimensions:
-        n_unclear = max(int(sum(side <= policy.min_clarity)) for side in strengths)
-        influence = replace(influence, hidden_bias=hidden_bias(influence, design.sample, n_unclear))
+        clear = Sides(*(side > policy.min_clarity for side in strengths))
+        bounds = hidden_bias(influence, design.sample, uncorrected, clear)
+        influence = replace(influence, hidden_bias=bounds)
     count = len(design.conditioning.basis)
     structure, uncorrected = map(design.conditioning.to_user, (structure, uncorrected))
     return Estimate(

@@ -1,0 +1,1 @@
+"""What a dimension too weak to be detected could do to the coefficients."""
