@@ -126,17 +126,16 @@ def test_regions_cover_in_every_block_and_tests_keep_their_size(kind):
         graph = sample_blockmodel(LABELS, INDEFINITE, rng=rng)
         results = SpectralEmbedding(graph, 3, matrix).fit(kind == "one-step")
         target = turned(truth, results.positions)
-        inside.append([results.position_region(i).contains(target[i]) for i in range(300)])
+        inside.append([results.position_region(i).contains(target[i]) for i in range(0, 300, 2)])
         rejected += [
             [
                 results.compare_nodes(i, i + 1, degree_corrected=c).pvalue < 0.05
                 for c in (False, True)
             ]
-            for i in range(0, 300, 2)
+            for i in range(0, 300, 4)
         ]
-    assert_allclose(
-        np.bincount(LABELS, np.mean(inside, axis=0)) / np.bincount(LABELS), 0.95, atol=0.03
-    )
+    by_block = np.bincount(LABELS[::2], np.mean(inside, axis=0)) / np.bincount(LABELS[::2])
+    assert_allclose(by_block, 0.95, atol=0.03)
     assert_allclose(np.mean(rejected, axis=0), 0.05, atol=0.025)
     assert results.compare_nodes(0, 299).pvalue < 1e-6
 

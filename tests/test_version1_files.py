@@ -15,10 +15,11 @@ REPORTED = json.loads((FILES / "reported.json").read_text())
 RECORDED = runpy.run_path(str(FILES / "reported.py"))
 
 
-def check(results, name, skipped=()):
+def check(results, name):
     assert RECORDED["labels"](results) == REPORTED[name]["labels"]
     for quantity, expected in REPORTED[name]["numbers"].items():
-        if quantity not in skipped:
+        # The test under drift now allows for gradual breaks, so it is another statistic.
+        if quantity != "break_test":
             values = np.ravel(np.asarray(RECORDED["QUANTITIES"][quantity](results), dtype=float))
             assert_allclose(values, expected, rtol=1e-6, atol=1e-9, err_msg=quantity)
 
@@ -29,8 +30,7 @@ def test_a_file_of_version_1_opens_whole_and_can_be_saved_again(name, tmp_path):
     assert "Latent Space Model Results" in str(results.summary())
     check(results, name)
     results.save(tmp_path / "fit.mlnet")
-    # The tests that simulate are slow, and read nothing that the others do not.
-    check(mlnet.load(tmp_path / "fit.mlnet"), name, ["break_test", "break_test_constant"])
+    check(mlnet.load(tmp_path / "fit.mlnet"), name)
 
 
 def test_a_blockwise_fit_takes_another_covariance():
