@@ -63,7 +63,7 @@ def assert_same(own, other, tolerance):
 def test_it_equals_the_interaction_under_every_covariance(common, varying, options):
     table = panel(30, options.get("family"), directed=options.get("directed", True))
     missing = ((table.sender + table.receiver + table.layer) % 11 == 0).to_numpy()
-    policy = mlnet.Policy(negligible_leverage=0.0, hidden_dimensions=False)
+    policy = mlnet.Policy(negligible_leverage=0.0, hidden_dimensions=False, bias="analytic")
     own, other = both(table.assign(y=table.y.mask(missing)), common, varying, policy, **options)
     assert_same(own, other, 1e-3)
     np.testing.assert_allclose(own.sender_positions_bse, other.sender_positions_bse, rtol=1e-3)

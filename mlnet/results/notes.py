@@ -74,10 +74,16 @@ def set_aside(fitted: FittedModel) -> str:
 
 
 def omitted(fitted: FittedModel) -> str:
-    names = pd.Index(list(fitted.model.network.exog))
-    if not len(chosen := fitted.estimate.redundancy.omitted):
-        return ""
-    return f"Omitted as collinear, given the effects: {listed(names, chosen, 30)}."
+    layout, references = fitted.layout, fitted.model.references
+    names = pd.Index(layout.omitted).drop([layout.varying[x][t] for x, t in references.items()])
+    sentences = [
+        f"The pair effects absorb the level of {name}, so it is relative to {layout.layers[t]}."
+        for name, t in references.items()
+    ]
+    if len(names):
+        everyone = listed(names, np.arange(len(names)), 30)
+        sentences.append(f"Omitted as collinear, given the effects: {everyone}.")
+    return " ".join(sentences)
 
 
 def pair_effects(fitted: FittedModel) -> str:
