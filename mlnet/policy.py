@@ -94,6 +94,10 @@ class Policy:
     cheap_flops, max_flops, max_bytes : float
         Covariance. The exact influence is always taken below the first cost (a few hundredths of
         a second), and never above the other two (about a minute, and 1.2 GB).
+    jackknife_share : float
+        Covariance. How much of the leave-pair-out correction the coefficients and the layers' own
+        errors take. One half is about CR2, the usual partner of estimated degrees of freedom. One
+        is CR3, which the positions always take, as they are far from linear in the data.
     hat_damping : float
         Covariance. Leave-pair-out residuals are ``(I - d H)^-1 r`` with this ``d``, so that a cell
         which is fitted exactly stays finite.
@@ -172,6 +176,7 @@ class Policy:
     cheap_flops: float = 1e9
     max_flops: float = 6e11
     max_bytes: float = 1.2e9
+    jackknife_share: float = 0.5
     hat_damping: float = 0.99
     negligible_leverage: float = 0.08
     correction_derivative: bool = True
@@ -196,6 +201,8 @@ class Policy:
         for name in ("max_leverage", "hat_damping", "max_position_noise"):
             if getattr(self, name) >= 1:
                 raise ValueError(f"Policy's {name} must be below 1; got {getattr(self, name)}")
+        if self.jackknife_share > 1:
+            raise ValueError(f"Policy's jackknife_share cannot pass 1; got {self.jackknife_share}")
         if self.max_growth <= 1 or not 1 < self.folds < 128:
             raise ValueError("Policy's max_growth must be above 1, and its folds from 2 to 127")
 

@@ -75,7 +75,9 @@ def _header(results: "LSMResults", shown: Array) -> Table:
     if covariance == "cluster":
         covariance += ", two-way" if len(results.grouping.groups) == 2 else ", one-way"
     elif covariance in ("dyadic", "pair"):
-        covariance += f", {results.plan.influence}{' CR3' * results.use_t}"
+        covariance += f", {results.plan.influence}"
+        if results.use_t:
+            covariance += " CR3" if results.estimate.influence.jackknife_share == 1 else " CR2"
     families = {
         f"{type(m.family).__name__} ({type(m.family.link).__name__})"
         for m, _ in model.likelihood.members

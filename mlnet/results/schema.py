@@ -279,6 +279,7 @@ INFLUENCE = record(
     exact=("exact", SHARED),
     extra_variance=("extra_variance", BLOCKS),
     jackknife_scores="jackknife_scores",
+    jackknife_share="jackknife_share",
     centred="centred",
     normalised="normalised",
     receiver_predictor=("receiver_surface", PREDICTOR),

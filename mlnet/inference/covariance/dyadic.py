@@ -36,14 +36,16 @@ def node_leverage(influence: Influence, structure: Structure) -> Array:
     for positions, information in zip(structure.positions, influence.information[1:], strict=True):
         design, weights = with_ones(positions, influence.centred), information.sum(axis=1)
         inverse = invert_stack(gram(design * weights, design)[None])[0]
-        sides.append(weights * np.vecdot(design, inverse @ design, axis=0))
+        sides.append(weights * np.sum(design * (inverse @ design), axis=0))
     if influence.surface.source.bipartite:
         return np.concatenate(sides)
     return (sides[0] ** 2 + sides[1] ** 2) * reciprocal(sides[0] + sides[1])
 
 
-def connection_shocks(by_node: Array, by_pair: Array, of_mean: Array, information: Array) -> Array:
-    """``(T, k1 k2, nodes)``: the errors that the nodes add to the matrices.
+def connection_shocks(
+    by_node: Array, by_pair: Array, of_mean: Array, information: Array
+) -> tuple[Array, float]:
+    """``(T, k1 k2, nodes)``: the errors that the nodes add to the matrices; and ``sqrt(s)``.
 
     What a node does alike in all layers is its position, so only departures from the mean layer
     count. One share is pooled over all entries and layers.
@@ -60,17 +62,19 @@ def connection_shocks(by_node: Array, by_pair: Array, of_mean: Array, informatio
     squares = information[..., None] * departures**2
     pairs = np.sum(information * by_pair) - information.sum(axis=0) @ of_mean
     if not pairs > 1e-9 * np.sum(information * by_pair):
-        return 0 * departures
+        return 0 * departures, 0.0
     # The variance of a squared normal variable is two thirds of its fourth moment.
     excess = _shrunk(squares.sum() / pairs - 2, 2 / 3 * np.sum(squares**2) / pairs**2)
-    return departures * np.sqrt(excess / (excess + 2))
+    root = np.sqrt(excess / (excess + 2)).item()
+    return departures * root, root
 
 
 def coefficient_shocks(errors: Array, source: Source) -> Array:
     """``(p, nodes)``: what the nodes add to the coefficients, from their errors ``(p, pairs)``.
 
     Each principal direction of ``X`` has its own share, since slopes may vary in one covariate
-    only.
+    only. It is at least the share pooled over all directions, which many coefficients, such as one
+    for each layer, determine far better than their own.
     """
     incidence, count = _incidence(source), len(errors)
     covariance = errors @ errors.T
@@ -80,16 +84,25 @@ def coefficient_shocks(errors: Array, source: Source) -> Array:
     roots = np.sqrt(sizes.clip(1e-14 * sizes.max()))
     whitened = (axes / roots).T @ errors
     by_node, shares = (incidence @ whitened.T).T, np.mean(whitened**2, axis=0)
-    # Were the signs of the pairs random, this would be the variance of a diagonal entry of X. The
-    # largest eigenvalue of such a symmetric matrix reaches about 2 p - 1 times that, in squares.
+    # Were the signs of the pairs random, this would be the variance of a diagonal entry of X.
     squared = incidence**2
     variance = 2 * (np.sum((squared @ shares) ** 2) - np.sum(squared**2 @ shares**2))
 
+    # Its eigenvalues would then reach the Marchenko-Pastur edge, as from 8 / variance equal nodes.
+    edge = np.sqrt((2 * count - 1) * variance.clip(0)) + (count - 1) * variance / 4
+
     def scaling(sums: Array) -> Array:
-        excess = _shrunk(sums - 2, (2 * count - 1) * variance)
+        pooled = _shrunk(sums.mean() - 2, variance / count)
+        excess = np.maximum(_shrunk(sums - 2, edge**2), pooled)
         return np.sqrt(excess / (excess + 2))
 
     return axes * roots @ matrix_function(by_node @ by_node.T, scaling) @ by_node
+
+
+def contrast_shocks(errors: Array, source: Source, least: Array) -> Array:
+    """`coefficient_shocks` of one estimate, but no less than ``least`` times the nodes' sums."""
+    candidates = coefficient_shocks(errors, source), least * (_incidence(source) @ errors.T).T
+    return max(candidates, key=lambda shocks: np.sum(shocks**2))
 
 
 def _shrunk(estimate: Array, variance: float) -> Array:

@@ -1,5 +1,6 @@
 """Which cells are added up before their errors are squared."""
 
+from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -55,6 +56,11 @@ def cell_scores(
     return cells.weigh(score)[:, None]
 
 
+def jackknife_share(influence: Influence, grouping: Grouping) -> float:
+    """How much of the step from the plain scores to `cell_scores` a linear estimate needs."""
+    return influence.jackknife_share if grouping.corrected and grouping.clustered else 1.0
+
+
 def count_pairs(source: Source) -> int:
     """The unordered pairs, with those of a node and itself; or all cells of a bipartite layer."""
     n1, n2 = source.shape[1:]
@@ -68,15 +74,24 @@ class PairBlock:
     ----------
     halves
         The cells and their scores, ``(T, 1, rows, columns)``: the tile's, and a distinct mirror's.
+        The scores have the `jackknife_share` of their correction.
+    left_out
+        The same with all of it.
     """
 
     def __init__(self, influence: Influence, grouping: Grouping, cells: Cells) -> None:
         self._clustered, self._source, self._tile = grouping.clustered, cells.source, cells.tile
         self._own_mirror = cells.source.bipartite or cells.tile.rows == cells.tile.columns
         both = [cells] if self._own_mirror else [cells, Cells(cells.source, cells.tile.mirror)]
-        self.halves = [
+        self.halves = self.left_out = [
             (half, cell_scores(influence, grouping, half, influence.surface)) for half in both
         ]
+        if (share := jackknife_share(influence, grouping)) < 1:
+            plain = partial(cell_scores, influence, grouping._replace(corrected=False))
+            self.halves = [
+                (half, share * scores + (1 - share) * plain(half, influence.surface))
+                for half, scores in self.left_out
+            ]
 
     @property
     def pairs(self) -> Array:
@@ -107,11 +122,12 @@ class PairBlock:
             return self._folded(values, mirrored)
         return np.concatenate([flat_cells(values), flat_cells(mirrored)], axis=-1)
 
-    def group_errors(self, functions: CellFunctions) -> Array:
+    def group_errors(self, functions: CellFunctions, left_out: bool = False) -> Array:
         """`errors`, summed to ``(1, q, pairs)`` if the groups run through the layers."""
         if not self._clustered:
             return self.errors(functions)
-        halves = [functions.through_layers(half, scores[:, 0]) for half, scores in self.halves]
+        chosen = self.left_out if left_out else self.halves
+        halves = [functions.through_layers(half, scores[:, 0]) for half, scores in chosen]
         return self._folded(halves[0], halves[-1].mT)[None]
 
     def node_sums(self, errors: Array) -> tuple[Array, Array]:

@@ -19,7 +19,12 @@ from mlnet.inference.covariance.blocks import (
     fourth_powers,
     wishart_df,
 )
-from mlnet.inference.covariance.dyadic import coefficient_shocks, connection_shocks, node_leverage
+from mlnet.inference.covariance.dyadic import (
+    coefficient_shocks,
+    connection_shocks,
+    contrast_shocks,
+    node_leverage,
+)
 from mlnet.inference.covariance.groups import Grouping
 from mlnet.inference.covariance.loadings import Loadings
 from mlnet.inference.covariance.sums import Squares, cluster_errors, direct_errors
@@ -78,9 +83,7 @@ class Sandwich:
             blocks = direct.blocks + _through_shared(loading, cross, squares.shared)
             return VarianceBlocks(blocks, direct.fourth, self.max_df)
 
-        self.coef = whole(
-            VarianceBlocks(np.zeros(1), squares.coef_fourth[None]), loadings.coef[None], 0
-        )
+        self.coef = squares.coef._replace(max_df=self.max_df)
         self.connection = whole(squares.direct, loadings.connection, squares.cross)
         self.sender, self.receiver = map(whole, squares.nodes, loadings.nodes, (0, 0))
         self.angle_bse = np.sqrt(np.vecdot(loadings.angles @ squares.shared, loadings.angles))
@@ -98,16 +101,24 @@ class Sandwich:
 
     def _add_node_shocks(self, policy: Policy) -> None:
         influence, squares = self.influence, self._squares
-        by_pair = self._loadings.conditioned @ squares.by_pair
+        by_pair = self._loadings.conditioned @ squares.by_pair[0]
         coef = influence.conditioning.basis @ coefficient_shocks(by_pair, influence.surface.source)
-        by_node = squares.by_node
-        if self.grouping.corrected and by_node.size:
+        inflation = np.ones(squares.by_node.shape[-1])
+        if self.grouping.corrected and squares.by_node.size:
             leverage = node_leverage(influence, self.structure).clip(0, policy.max_leverage)
-            by_node = by_node / np.sqrt(1 - leverage)
-        sums = by_node, squares.direct.variance, squares.of_mean
-        self._shocks = GroupErrors(coef, connection_shocks(*sums, influence.information.connection))
+            inflation /= np.sqrt(1 - leverage)
+        sums = squares.by_node * inflation, squares.direct.variance, squares.of_mean
+        entries, root = connection_shocks(*sums, influence.information.connection)
+        self._shocks, self._node_factors = GroupErrors(coef, entries), root * inflation
         self.coef.add(VarianceBlocks.of(coef[None]))
         self.connection.add(VarianceBlocks.of(self._shocks.entries))
+
+    def node_shocks(self, errors: Array) -> Array:
+        """What the dyadic covariance adds to another estimate with these ``(1, pairs)`` errors.
+
+        One estimate shows little of the nodes' shocks, so it has at least the matrices' share.
+        """
+        return contrast_shocks(errors, self.influence.surface.source, self._node_factors)
 
     def hidden_variance(self, weights: Array) -> Array:
         """A bound on a bias counts as two standard errors, so that a 95% interval reaches it."""
@@ -132,7 +143,7 @@ class Sandwich:
         self._clusters = cluster_errors(self.influence, self.grouping, self._loadings, ways)
         n_coef = len(self.structure.coef)
         for direct, shared in self._clusters[:2]:
-            used = np.count_nonzero(direct.any(axis=(0, 1)) | shared.any(axis=0))
+            used = np.count_nonzero(direct.any(axis=(0, 1)) | shared.any(axis=(0, 1)))
             self.max_df = min(self.max_df, used - 1.0)
             by_layer = np.count_nonzero(direct.any(axis=1), axis=1)
             fewest = by_layer[by_layer > 0].min(initial=used)
@@ -153,7 +164,7 @@ class Sandwich:
         """
         loadings = self._layer_loadings(rotation_error)[layers]
         parts = (
-            (direct, self._squares.by_pair[:, pairs], 1)
+            (direct, self._squares.by_pair[..., pairs], 1)
             for pairs, direct in direct_errors(self.influence, self.grouping, layers)
         )
         if self._clusters:
@@ -161,8 +172,9 @@ class Sandwich:
             parts = ((direct[layers], shared, sign) for (direct, shared), sign in ways)
         for direct, shared, sign in parts:
             if loadings.any():
-                direct = direct + np.tensordot(loadings.astype(shared.dtype), shared, 1)
-            yield GroupErrors(self._loadings.coef @ shared, direct, sign)
+                own = shared[-1 if rotation_error else 0]
+                direct = direct + np.tensordot(loadings.astype(own.dtype), own, 1)
+            yield GroupErrors(self._loadings.coef @ shared[0], direct, sign)
         if self._shocks is not None:
             yield self._shocks._replace(entries=self._shocks.entries[layers])
 

@@ -2,6 +2,11 @@
 
 A group of cells causes the error ``direct + loadings shared`` in a layer's entries. ``direct``
 comes from its cells in that layer, and ``shared`` is its effect on the quantities of `Loadings`.
+
+Under the small-sample correction, the direct errors, the coefficients and comparisons of layers
+take about CR2 scores, which make the variance of a linear estimate unbiased. The positions, and the
+scale and axes that they give to the entries, are far from linear where a few pairs carry a node.
+They take the whole jackknife (CR3). So ``shared`` may come in two versions, in that order.
 """
 
 from collections.abc import Iterator, Sequence
@@ -22,6 +27,7 @@ from mlnet.inference.covariance.groups import (
     cell_scores,
     count_pairs,
     flat_cells,
+    jackknife_share,
     sum_by_cluster,
 )
 from mlnet.inference.covariance.loadings import Loadings
@@ -39,8 +45,8 @@ class Squares:
         the shared errors are of first order, the fourth powers are those of the whole error.
     cross : (T, k1 k2, S)
     shared : (S, S)
-    coef_fourth : (p,)
-    by_pair : (S, pairs)
+    coef : VarianceBlocks
+    by_pair : (versions, S, pairs)
         Each pair's shared errors, if the groups are pairs.
     n_pairs : int
         How many pairs have a score.
@@ -60,9 +66,11 @@ class Squares:
             np.zeros(loadings.connection.shape),
             np.zeros((n_shared, n_shared)),
         )
-        self.coef_fourth, self.n_pairs = np.zeros(len(loadings.coef)), 0
+        self.coef, self.n_pairs = VarianceBlocks.zeros(1, len(loadings.coef)), 0
         dtype = float if loadings.exact else source.dtype
-        self.by_pair = np.zeros((n_shared, grouping.clustered * count_pairs(source)), dtype)
+        versions = len(_versions(influence, grouping, loadings))
+        n_pairs = grouping.clustered * count_pairs(source)
+        self.by_pair = np.zeros((versions, n_shared, n_pairs), dtype)
 
         first_receiver = source.bipartite * source.shape[1]
         n_nodes = (grouping.cov_type == "dyadic") * (first_receiver + source.shape[2])
@@ -79,14 +87,23 @@ class Squares:
                 for total, own, where in zip(self.nodes, sides, span, strict=True):
                     total.add(own, slice(None) if loadings.exact else where)
             if grouping.clustered:
-                self.by_pair[:, part.pairs] = part.by_pair
-                self.coef_fourth += fourth_powers(loadings.coef @ part.by_pair)
+                self.by_pair[..., part.pairs] = part.by_pair
+                self.coef.add(VarianceBlocks.of((loadings.coef @ part.by_pair[0])[None]))
                 self.n_pairs += part.n_pairs
             if part.dyadic:
                 rows, columns, of_mean = part.dyadic
                 self.by_node[..., tile.rows] += rows
                 self.by_node[..., first_receiver:][..., tile.columns] += columns
                 self.of_mean += of_mean
+        if not grouping.clustered:
+            self.coef.blocks[:] = loadings.coef @ self.shared @ loadings.coef.T
+
+
+def _versions(influence: Influence, grouping: Grouping, loadings: Loadings) -> list[bool]:
+    """For each version of the shared errors, whether it takes the whole jackknife."""
+    through_positions = loadings.first_order and loadings.connection.size > 0
+    both = through_positions and jackknife_share(influence, grouping) < 1
+    return [False, True] if both else [False]
 
 
 class _BlockSquares(NamedTuple):
@@ -107,14 +124,19 @@ def _block_squares(
     direct = block.errors(influence.connection)
     shared = loadings.normalisation_errors(direct, summed=grouping.clustered)
     if loadings.directions is not None:
-        shared = np.concatenate([block.group_errors(loadings.directions), shared], axis=1)
-    squares, halves = VarianceBlocks.of(direct), [] if loadings.exact else block.halves
+        shared = np.concatenate(
+            [
+                np.concatenate([block.group_errors(loadings.directions, left_out), shared], axis=1)
+                for left_out in _versions(influence, grouping, loadings)
+            ]
+        )
+    squares, halves = VarianceBlocks.of(direct), [] if loadings.exact else block.left_out
     nodes = [_node_squares(influence, grouping, *half) for half in halves]
     if not grouping.clustered:
         products = np.tensordot(shared, shared, ((0, 2), (0, 2)))
         return _BlockSquares(squares, gram(direct, shared), products, nodes)
 
-    (shared,) = shared
+    by_pair, shared = shared, shared[-1]
     if loadings.first_order:
         whole = direct + np.tensordot(loadings.connection, shared, 1)
         squares = squares._replace(fourth=fourth_powers(whole))
@@ -128,7 +150,7 @@ def _block_squares(
         mean = (weights.T[:, None] @ direct.swapaxes(0, 1))[:, 0]
         dyadic = *block.node_sums(direct), np.vecdot(mean, mean)
     return _BlockSquares(
-        squares, cross, gram(shared), nodes, block.pairs, shared, block.n_used, dyadic
+        squares, cross, gram(shared), nodes, block.pairs, by_pair, block.n_used, dyadic
     )
 
 
@@ -173,38 +195,44 @@ def direct_errors(
 def cluster_errors(
     influence: Influence, grouping: Grouping, loadings: Loadings, ways: Sequence[Array]
 ) -> list[tuple[Array, Array]]:
-    """For each way, its clusters' direct errors ``(T, k1 k2, G)`` and shared errors ``(S, G)``."""
+    """For each way, its clusters' errors: direct ``(T, k1 k2, G)``, shared ``(versions, S, G)``."""
     source, functions = influence.surface.source, loadings.directions
-    by_layer = any(len(way) > 1 for way in ways)
+    by_layer, versions = any(len(way) > 1 for way in ways), _versions(influence, grouping, loadings)
+
+    def shared_errors(half: Cells, scores: Array, normalisation: Array) -> Array:
+        if functions is None:
+            return normalisation
+        if by_layer:
+            return np.concatenate([functions.on(half) * scores, normalisation], axis=1)
+        summed = functions.through_layers(half, scores[:, 0])[None]
+        return np.concatenate([summed, normalisation], axis=1)
 
     def kernel(cells: Cells) -> list[tuple[int, Array, Array, Array]]:
-        parts = []
-        for half, scores in PairBlock(influence, grouping, cells).halves:
+        parts, block = [], PairBlock(influence, grouping, cells)
+        for (half, scores), (_, left_out) in zip(block.halves, block.left_out, strict=True):
             direct = influence.connection.on(half) * scores
             shared = loadings.normalisation_errors(flat_cells(direct), summed=not by_layer)
             shared = shared.reshape(*shared.shape[:2], *direct.shape[2:])
-            if functions is not None and by_layer:
-                shared = np.concatenate([functions.on(half) * scores, shared], axis=1)
-            elif functions is not None:
-                summed = functions.through_layers(half, scores[:, 0])[None]
-                shared = np.concatenate([summed, shared], axis=1)
+            errors = [shared_errors(half, left_out if v else scores, shared) for v in versions]
             for number, way in enumerate(ways):
                 present, local = np.unique(half.tile.cut(way), return_inverse=True)
                 clusters = local.reshape(half.tile.cut(way).shape), len(present)
                 sums = (
                     sum_by_cluster(direct, *clusters, True),
-                    sum_by_cluster(shared, *clusters, False),
+                    np.concatenate([sum_by_cluster(own, *clusters, False) for own in errors]),
                 )
                 parts.append((number, present, *sums))
         return parts
 
     n_layers, n_entries, n_shared = loadings.connection.shape
     counts = [int(way.max()) + 1 for way in ways]
-    totals = [(np.zeros((n_layers, n_entries, n)), np.zeros((n_shared, n))) for n in counts]
+    totals = [
+        (np.zeros((n_layers, n_entries, n)), np.zeros((len(versions), n_shared, n))) for n in counts
+    ]
     for _, parts in sweep(source, kernel, _tiles(source, loadings, by_layer)):
         for number, present, direct, shared in parts:
             totals[number][0][..., present] += direct
-            totals[number][1][..., present] += shared[0]
+            totals[number][1][..., present] += shared
     return totals
 
 

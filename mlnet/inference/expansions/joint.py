@@ -120,7 +120,12 @@ class JointExpansion(Expansion):
         influence = joint_influence(self._fit, reported, directions, free, factored, policy)
         influence = varying.added_to(influence, free) if varying else influence
         layers = self._predictor.centred_layers
-        return replace(influence, jackknife_scores=scores, centred_layers=layers)
+        return replace(
+            influence,
+            jackknife_scores=scores,
+            jackknife_share=policy.jackknife_share,
+            centred_layers=layers,
+        )
 
     def _needs_factors(self) -> bool:
         """Varying coefficients beside absorbed effects have no blockwise influence."""

@@ -123,6 +123,9 @@ class Influence:
         The mean square of errors that the scores do not show, such as a penalty's shrinkage.
     jackknife_scores : (T, n1, n2)
         Each pair's scores as they would be had the fit left that pair out.
+    jackknife_share
+        How much of the correction for leverage the linear parts of the error take. One half of
+        ``(I - H)^-1 - I`` agrees with CR2's ``(I - H)^-1/2`` to first order, and is never less.
     centred, normalised
         Whether the positions are centred, and whether their axes are estimated from the matrices.
     receiver_surface
@@ -147,6 +150,7 @@ class Influence:
     exact: SharedInfluence | None = None
     extra_variance: Blocks | None = None
     jackknife_scores: Array | None = None
+    jackknife_share: float = 1.0
     centred: bool = True
     normalised: bool = True
     receiver_surface: FittedPredictor | None = None
