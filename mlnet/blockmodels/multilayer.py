@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache, cached_property, partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -11,19 +11,27 @@ from mlnet._typing import Array
 from mlnet.arguments import is_auto, one_of, suggesting
 from mlnet.blockmodels.base import GraphModel
 from mlnet.blockmodels.estimates import MatrixLayout
+from mlnet.blockmodels.movers import moving_side
 from mlnet.blockmodels.positions import EmbeddingResults
 from mlnet.blockmodels.saving import spectrum_from_dict, spectrum_to_dict
 from mlnet.data.labels import by_label, label_number
+from mlnet.data.times import layer_sequence
 from mlnet.engine.sweep import serial_blas
 from mlnet.errors import Refusal
 from mlnet.report.summary import Summary
+from mlnet.results import movers, node_figures
 from mlnet.results.hypothesis import WaldTest
 from mlnet.results.names import dimensions
+from mlnet.results.node_paths import path_table
+from mlnet.results.regions import side_number
 from mlnet.spectral import joint, scores
 from mlnet.spectral.layer_estimates import LayerEstimates
 from mlnet.spectral.omnibus import omnibus, omnibus_spectra
 from mlnet.spectral.rows import Rows
 from mlnet.spectral.spectrum import clear_rank
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 #: Each method's decomposition, and the step from that to positions.
 METHODS: dict[str, tuple[Callable[..., joint.Spectra], Callable[..., joint.Joint]]] = {
@@ -251,6 +259,101 @@ class MultilayerEmbeddingResults(EmbeddingResults):
         note = "Fisher's combination of a test of the scores and one of the nodes' rows. "
         return WaldTest(-2 * sum(logs), 4, np.inf, null, note + self._unclear())
 
+    def node_path(self, node: Any, side: str = "sender", alpha: float = 0.05) -> pd.DataFrame:
+        """A node's position in each layer of the omnibus or unfolded embedding.
+
+        Parameters
+        ----------
+        node : label
+        side : {"sender", "receiver"}
+            These differ only in a directed graph, where `layer_positions` are the receivers'.
+        alpha : float
+            Each interval covers with probability ``1 - alpha``.
+
+        Returns
+        -------
+        DataFrame
+            By layer: ``position``, ``bse``, ``lower`` and ``upper``, each with a column for each
+            dimension. NaN in a layer without edges.
+        """
+        in_layer, index, number = self._moving(), self._place(node), side_number(side)
+        positions, errors = np.full((2, len(self.model.layers), self.rank), np.nan)
+        for slot, layer in enumerate(np.flatnonzero(self.model.layer_has_edges)):
+            rows = in_layer(slot, number)
+            positions[layer] = rows.positions[index]
+            errors[layer] = np.sqrt(np.diag(rows.covariance(index)))
+        return path_table(self._layers, positions, errors, np.inf, alpha)
+
+    def plot_node_path(
+        self, node: Any, side: str = "sender", alpha: float = 0.05, ax: "Axes | None" = None
+    ) -> "Axes":
+        """Draw `node_path`, and mark the node's move if `find_movers` finds one on this side.
+
+        Parameters
+        ----------
+        node, side, alpha
+            As in `node_path`.
+        ax : Axes, optional
+
+        Returns
+        -------
+        Axes
+        """
+        path = self.node_path(node, side, alpha)
+        found = self.find_movers(side) if self._layers.ordered else None
+        role = side if self.model.directed else ""
+        return node_figures.node_path(path, found, node, role, "Position", ax)
+
+    def find_movers(
+        self, side: str = "both", between: Any = None, alpha: float = 0.05
+    ) -> pd.DataFrame:
+        """Find and date the nodes that moved in the omnibus or unfolded embedding.
+
+        Parameters
+        ----------
+        side, between, alpha
+            As in `LSMResults.find_movers`.
+
+        Returns
+        -------
+        DataFrame
+            As there. ``size`` is the root mean square of the change in the node's expected edges.
+
+        Notes
+        -----
+        An embedding has no degree effects, so a node that gains edges to all partners has moved.
+        """
+        self._moving()
+        model, layers, clear = self.model, self._layers, self.clear_dimensions.to_numpy()
+        ends = self._sides[0], self._sides[-1]
+        with serial_blas():
+            sides = {
+                name: moving_side(
+                    ends[number].graphs,
+                    ends[number].positions[:, clear],
+                    ends[1 - number].positions[:, clear],
+                    model.nodes,
+                    model.node_is_fitted,
+                    self._slots[layers.order],
+                )
+                for name, number in movers.chosen_sides(side, model.directed).items()
+            }
+            reason = None if clear.any() else self._unclear()
+            return movers.find_movers(sides, layers, between, alpha, untestable=reason)
+
+    @cached_property
+    def _layers(self) -> movers.Layers:
+        labels = self.model.layers
+        return movers.Layers(labels, layer_sequence(labels, None), self.model.layer_has_edges)
+
+    def _moving(self) -> Callable[[int, int], Rows]:
+        if not self._in_layer:
+            raise ValueError(
+                f"each node has one position with method={self.method!r}; use 'omnibus' or "
+                "'unfolded', in which nodes may move"
+            )
+        return self._in_layer
+
     def summary(self, alpha: float = 0.05) -> Summary:
         """The report: the graphs, the first score matrices, and what was left out.
 
@@ -290,7 +393,7 @@ class MultilayerEmbeddingResults(EmbeddingResults):
     def _rows(self, side: str = "sender", layer: Any = None) -> Rows:
         if layer is None or not self._in_layer:
             return super()._rows(side, layer)
-        return self._in_layer(self._layer(layer))
+        return self._in_layer(self._layer(layer), 1)
 
     def _layer(self, label: Any) -> int:
         number = label_number(self.model.layers, label, "layer")

@@ -238,7 +238,7 @@ class EmbeddingResults(GraphResults):
         -------
         Axes
         """
-        from mlnet.report import plots
+        from mlnet.report import node_plots
 
         positions = self._frame(self._rows(side, layer))
         wanted = list(positions.columns[:2]) if dimensions is None else dimensions
@@ -261,7 +261,7 @@ class EmbeddingResults(GraphResults):
             else by_label(groups, positions.index, "groups", "node").iloc[numbers]
         )
         names = as_text(table.index) if labels else None
-        ax = plots.positions(table, shapes, names, groups, side * self.model.directed, ax)
+        ax = node_plots.positions(table, shapes, names, groups, side * self.model.directed, ax)
         if thinned:
             ax.set_title(f"{MAX_PLOTTED:,} of {self.model.node_is_fitted.sum():,} nodes")
         return ax

@@ -32,12 +32,13 @@ class Joint:
     sides
         The senders' rows, and the receivers' if the graphs are directed.
     in_layer
-        The rows of one layer, for the methods in which nodes may move.
+        The senders' (0) or receivers' (1) rows in one layer, for the methods in which nodes may
+        move.
     """
 
     sides: list[Rows]
     clear: Array
-    in_layer: Callable[[int], Rows] | None = None
+    in_layer: Callable[[int, int], Rows] | None = None
 
 
 class Spectra(NamedTuple):
@@ -89,12 +90,14 @@ def unfolded(graphs: Graphs, decomposed: Spectra) -> Joint:
     """The singular vectors of the layers side by side."""
     sides, spectra, rank = graphs.sides, decomposed.parts, len(decomposed.parts[0].values)
     rows = [adjacency_rows(side, spectrum) for side, spectrum in zip(sides, spectra, strict=True)]
-    root, anchors = np.sqrt(spectra[0].values), rows[0].positions[None]
-    influence = anchors / spectra[0].transposed.effective_values
 
-    def in_layer(layer: int) -> Rows:
-        own = spectra[0].right.reshape(len(graphs.layers), -1, rank)[layer] * root
-        return Rows(graphs.transposed.select(layer), own, influence, own[None], anchors)
+    def in_layer(layer: int, side: int) -> Rows:
+        # The other side's nodes are the anchors.
+        other = (1 - side) % len(sides)
+        spectrum, anchors = spectra[other], rows[other].positions[None]
+        own = spectrum.right.reshape(len(graphs.layers), -1, rank)[layer] * np.sqrt(spectrum.values)
+        influence = anchors / spectrum.transposed.effective_values
+        return Rows(sides[other].transposed.select(layer), own, influence, own[None], anchors)
 
     return Joint(rows, spectra[0].clear, in_layer)
 

@@ -1,6 +1,7 @@
 """The omnibus embedding, from products with the layers alone."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -21,6 +22,12 @@ class OmnibusRows(Rows):
     """
 
     shares: Array
+    #: The rows of the mean position, with which those of a layer share the residuals.
+    of_mean: Rows | None = None
+
+    @cached_property
+    def correlation(self) -> Array:
+        return super().correlation if self.of_mean is None else self.of_mean.correlation
 
     def linearised(self, node: int, at: Array) -> tuple[Array, Array]:
         moves = np.outer(self.shares / (self.shares @ self.shares), at - self.positions[node])
@@ -51,19 +58,17 @@ def omnibus(graphs: Graphs, decomposed: Spectra) -> Joint:
     own, left, right = _layer_fits(graphs, spectrum.values, spectrum.left)
     mean = own.mean(axis=0)
 
-    def rows(weights: Array) -> Rows:
+    def rows(weights: Array, of_mean: Rows | None = None) -> Rows:
         """Those of a weighted mean of the layers' positions."""
         influence = (own + np.multiply.outer(weights, n_layers * mean)) / (
             2 * spectrum.effective_values
         )
         shares = (weights + 1 / n_layers) / 2
-        return OmnibusRows(graphs, np.tensordot(weights, own, 1), influence, left, right, shares)
+        positions = np.tensordot(weights, own, 1)
+        return OmnibusRows(graphs, positions, influence, left, right, shares, of_mean)
 
-    return Joint(
-        [rows(np.full(n_layers, 1 / n_layers))],
-        spectrum.clear,
-        lambda layer: rows((np.arange(n_layers) == layer).astype(float)),
-    )
+    of_mean = rows(np.full(n_layers, 1 / n_layers))
+    return Joint([of_mean], spectrum.clear, lambda layer, _: rows(np.eye(n_layers)[layer], of_mean))
 
 
 def _leading(graphs: Graphs, rank: int) -> tuple[Array, Array]:

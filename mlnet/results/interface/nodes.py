@@ -1,13 +1,15 @@
 """What a fit says about single nodes."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from mlnet.results import figures
+from mlnet.arguments import flag
+from mlnet.results import node_figures, node_paths
 from mlnet.results.hypothesis import WaldTest
 from mlnet.results.interface.estimates import Estimates
-from mlnet.results.regions import SIDES, Region
+from mlnet.results.regions import SIDES, Region, side_number
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -112,8 +114,11 @@ class NodeMethods(Estimates):
         labels: bool = True,
         alpha: float | None = 0.05,
         ax: "Axes | None" = None,
+        movers: bool = True,
     ) -> "Axes":
-        """Draw the nodes in two dimensions, with confidence ellipses.
+        """Draw the nodes in two dimensions, with confidence ellipses, and the moves as arrows.
+
+        Only as many ellipses are drawn as stay legible. The other nodes are hollow.
 
         Parameters
         ----------
@@ -127,13 +132,126 @@ class NodeMethods(Estimates):
         alpha : float or None
             Each ellipse covers with probability ``1 - alpha``. ``None`` leaves them out.
         ax : Axes, optional
+        movers : bool
+            Show the eight clearest moves that `find_movers` finds on this side, if the layers are a
+            sequence and the data are at hand. With pair effects a move has no direction on these
+            axes, and the node is ringed.
 
         Returns
         -------
         Axes
         """
         nodes = self._positions(side)
-        return figures.positions(nodes, self.model.directed, dimensions, groups, labels, alpha, ax)
+        found = self._dated_moves(side) if flag(movers, "movers") else None
+        path_of = None if self.model.pair_effects else partial(self.node_path, side=side)
+        return node_figures.positions(
+            nodes, self.model.directed, dimensions, groups, labels, alpha, ax, found, path_of
+        )
+
+    def node_path(self, node: Any, side: str = "sender", alpha: float = 0.05) -> pd.DataFrame:
+        """A node's position in each layer.
+
+        Parameters
+        ----------
+        node : label
+        side : {"sender", "receiver"}
+        alpha : float
+            Each interval covers with probability ``1 - alpha``.
+
+        Returns
+        -------
+        DataFrame
+            By layer: ``position``, ``bse``, ``lower`` and ``upper``, each with a column for each
+            dimension. NaN in the layers where the node has too few partners.
+
+        Notes
+        -----
+        The node's cells in layer ``t`` are regressed on ``L_t phi_j`` and a constant, under the
+        model's family and with the rest of the fit held fixed. The errors are the HC3 sandwich over
+        its partners. A weak normal prior about the common position keeps sparse layers finite.
+
+        Pair effects absorb the mean matrix, and with it the unit in which a move is measured. The
+        path is then ``L_t' theta_it``: the slopes of the node's linear predictor on its partners'
+        positions, less their mean over the layers.
+        """
+        return node_paths.node_path(self.fitted, node, side_number(side), alpha)
+
+    def plot_node_path(
+        self, node: Any, side: str = "sender", alpha: float = 0.05, ax: "Axes | None" = None
+    ) -> "Axes":
+        """Draw `node_path`, and mark the node's move if `find_movers` finds one on this side.
+
+        Parameters
+        ----------
+        node, side, alpha
+            As in `node_path`.
+        ax : Axes, optional
+
+        Returns
+        -------
+        Axes
+        """
+        path, found = self.node_path(node, side, alpha), self._dated_moves(side)
+        role = side if self.model.directed else ""
+        ylabel = "Slope on the partners' positions" if self.model.pair_effects else "Position"
+        return node_figures.node_path(path, found, node, role, ylabel, ax)
+
+    def find_movers(
+        self, side: str = "both", between: Any = None, alpha: float = 0.05
+    ) -> pd.DataFrame:
+        """Find the nodes that moved further than nodes ordinarily wander, and date their moves.
+
+        Parameters
+        ----------
+        side : {"both", "sender", "receiver"}
+            ``"both"`` tests a node as a sender, as a receiver and as both at once.
+        between : (a, b), optional
+            Two layers, or two lists of layers, to compare. They need no order. By default every
+            date is tried that has two layers before it and two after.
+        alpha : float
+            The false discovery rate.
+
+        Returns
+        -------
+        DataFrame
+            By node, strongest evidence first. In a bipartite network each side has its own rows.
+
+            ``date``, ``earliest``, ``latest``
+                The first layer that has moved, and a 95% interval for it; or else ``b``.
+            ``size``
+                The root mean square, over the partners, of the change in the linear predictor.
+            ``pvalue``, ``pvalue_adj``, ``reject``
+                For the node, allowing for the search; Benjamini and Hochberg's adjustment; and
+                whether that is at most ``alpha``.
+            ``towards``, ``away_from``
+                The three partners with which the move gains most, and loses most, relative to the
+                noise in those edges.
+            ``width``, ``side``
+                The number of layers that the move takes, and the test that found it.
+            ``reason``
+                Only if some node cannot be tested. Its p-value is then NaN.
+
+        Notes
+        -----
+        Without a move, a node's slopes on its partners' positions are a random walk plus noise. The
+        variances are the node's own, shrunk towards those of the other nodes. What all nodes do
+        together is a change in the connection matrix, and no move. A node that moved more than once
+        is listed with one move: the most likely, unless another is half as large again.
+
+        References
+        ----------
+        de Jong, P. and Penzer, J. (1998). Diagnosing shocks in time series. *Journal of the
+        American Statistical Association* 93, 796-806.
+
+        Smyth, G. K. (2004). Linear models and empirical Bayes methods for assessing differential
+        expression in microarray experiments. *Statistical Applications in Genetics and Molecular
+        Biology* 3(1).
+        """
+        return node_paths.find_movers(self.fitted, side, between, alpha)
+
+    def _dated_moves(self, side: str) -> pd.DataFrame | None:
+        can_tell = self.model.ordered and not self.sample.source.dropped
+        return self.find_movers(side) if can_tell else None
 
     def positions_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """A tidy table of the positions.
