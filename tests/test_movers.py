@@ -44,6 +44,7 @@ def results():
     return fitted(moving()[0])
 
 
+@pytest.mark.filterwarnings("ignore:.*does not respect the domain")
 @pytest.mark.parametrize("side", ["sender", "receiver"])
 @pytest.mark.parametrize(
     "case",
@@ -149,15 +150,25 @@ def false_alarms(draw, count=40):
     [
         lambda rng: (rng.normal(size=(30, 2, 60)) * rng.lognormal(0, 1, 60)).cumsum(axis=0),
         lambda rng: rng.normal(size=(30, 2, 60)) + 20 * (rng.random((30, 1, 60)) < 0.1),
-        lambda rng: (rng.normal(size=(30, 2, 60)) * (1 + 3 * np.eye(30)[9, :, None, None])).cumsum(
-            0
-        ),
     ],
-    ids=["uneven walks", "heavy tails", "a restless year"],
+    ids=["uneven walks", "heavy tails"],
 )
 def test_no_discovery_without_a_mover(draw):
     # At a true rate of 5%, more than 5 of 40 draws has a chance of 1.4%.
     assert false_alarms(draw) <= 5 / 40
+
+
+def test_a_year_that_is_restless_for_all_makes_few_movers(monkeypatch):
+    steps = np.random.default_rng(0).normal(size=(30, 2, 200))
+    steps[9] *= 4
+
+    def flagged():
+        result = moves.search(NodeSeries(steps.cumsum(0), np.ones((30, 200))), np.arange(30.0), 0)
+        return np.mean(result.unadjusted < 0.05 * result.chance)
+
+    assert flagged() < 0.1
+    monkeypatch.setattr(moves, "RESTLESS", np.inf)
+    assert flagged() > 0.4
 
 
 @pytest.mark.parametrize(
@@ -210,7 +221,7 @@ def test_what_cannot_be_tested_says_why(results, tmp_path):
         (lambda: results.find_movers(between=(2003, [2003, 2004])), "different layers"),
         (lambda: results.find_movers(between=(2003, 1900)), "unknown layer"),
         (lambda: results.node_path("nobody"), "unknown node"),
-        (mlnet.load(tmp_path / "fit.mlnet").find_movers, "without"),
+        (mlnet.load(tmp_path / "fit.mlnet").find_movers, "needs the data"),
     ]:
         with pytest.raises(ValueError, match=message):
             call()

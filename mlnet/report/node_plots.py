@@ -78,7 +78,15 @@ def positions(
     faces = np.where(filled[:, None], colors, 1.0)
     for code in range(len(levels)):
         own = codes == code
-        ax.scatter(*points[own].T, s=14, c=faces[own], edgecolors=colors[own], lw=0.8, zorder=3)
+        ax.scatter(
+            points[own, 0],
+            points[own, 1],
+            s=14,
+            c=faces[own],
+            edgecolors=colors[own],
+            lw=0.8,
+            zorder=3,
+        )
     if groups is not None:
         ax.legend(
             [
@@ -133,7 +141,9 @@ def _draw_ellipses(ax: Axes, points: Array, shapes: Array, colors: Array) -> tup
 
 def _draw_arrow(ax: Axes, point: Array, ends: Array | None) -> None:
     if ends is None:
-        ax.scatter(*point, s=50, facecolors="none", edgecolors=MOVER_COLOR, lw=1, zorder=4)
+        ax.scatter(
+            point[0], point[1], s=50, facecolors="none", edgecolors=MOVER_COLOR, lw=1, zorder=4
+        )
     else:
         style: dict[str, Any] = {"arrowstyle": "-|>", "mutation_scale": 10, "alpha": 0.7}
         ax.add_patch(FancyArrowPatch(*map(tuple, ends), color=MOVER_COLOR, zorder=4, **style))

@@ -159,7 +159,7 @@ class _Comparison:
         if not isinstance(between, tuple | list) or len(between) != 2:
             raise ValueError(f"between must be a pair of layers, or of lists; got {between!r}")
         self.layers, self._ends = layers, [layers.places(end) for end in between]
-        if not all(map(len, self._ends)) or np.intersect1d(*self._ends).size:
+        if not all(map(len, self._ends)) or np.isin(self._ends[0], self._ends[1]).any():
             raise ValueError(f"between needs different layers on its two sides; got {between!r}")
 
     def testable(self, series: NodeSeries) -> Array:

@@ -19,7 +19,7 @@ from mlnet.inference.changes.node_series import NodeSeries, drawn_in
 from mlnet.optimize.point import FittedPredictor
 from mlnet.predictor.blocks import reciprocal
 from mlnet.predictor.structure import Structure
-from mlnet.results import movers, notes
+from mlnet.results import movers
 from mlnet.results.base import critical_value
 from mlnet.results.fit import FittedModel
 from mlnet.results.names import dimensions
@@ -109,9 +109,13 @@ def path_table(
 
 @_once
 def moving_side(fitted: FittedModel, side: int) -> movers.Side:
-    """What the test of moves needs, in the partners' dimensions that are clear of the noise."""
+    """What the test of moves needs, in the partners' dimensions that are clear of the noise.
+
+    If none is, all are used: what one node's move gives a dimension does not make it clear.
+    """
     structure, order = _seen_from(fitted, side), layers_of(fitted).order
     clear, labels = fitted.clear_dimensions[1 - side], fitted.model.network.nodes
+    clear = clear | ~clear.any()
     series = NodeSeries(
         np.zeros((len(order), 0, len(labels[side]))), np.zeros((len(order), len(labels[side])))
     )
@@ -159,9 +163,7 @@ def find_movers(fitted: FittedModel, side: str, between: Any, alpha: float) -> p
     """See `LSMResults.find_movers`."""
     model, numbers = fitted.model, movers.chosen_sides(side, fitted.model.directed)
     sides = {name: moving_side(fitted, number) for name, number in numbers.items()}
-    untestable = None
-    if not any(each.series.values.size for each in sides.values()):
-        untestable = notes.unclear(fitted) or NO_POSITIONS
+    untestable = None if all(fitted.rank) else NO_POSITIONS
     with serial_blas():
         return movers.find_movers(
             sides,

@@ -12,8 +12,8 @@ import numpy as np
 from scipy import special
 
 from mlnet._typing import Array
+from mlnet.inference.changes.found import DATE_MARGIN
 from mlnet.inference.changes.node_series import NodeSeries
-from mlnet.inference.changes.steps import DATE_MARGIN
 from mlnet.inference.changes.wandering import Shifts, Wandering
 from mlnet.predictor.blocks import apply, invert, reciprocal
 
@@ -155,13 +155,15 @@ def _tail(model: Wandering, ratios: Array, weights: Array) -> Array:
 def _restlessness(model: Wandering, ratios: Array, weights: Array, tried: Array) -> Array:
     """``(T,)``: how much more than usual the median node changes at each date; at least 1.
 
-    The factor is itself noisy, so it is used only as far as it stands out from its own error.
+    The factor is itself noisy. It is used only as far as it stands out from its error, and is then
+    raised by one standard error.
     """
     statistics = np.sum(weights * ratios, axis=1) * (model.df - model.width / 2 - 1)
     medians = np.ma.median(np.ma.array(statistics, mask=~tried), axis=1).filled(0)
     excess = np.log(np.maximum(medians / special.chdtri(model.width, 0.5), 1))
     variance = np.pi / 2 * special.polygamma(1, model.width / 2) * reciprocal(tried.sum(axis=1))
-    return np.exp(excess * special.expit((excess**2 * reciprocal(variance) - RESTLESS**2) / 2))
+    restless = special.expit((excess**2 * reciprocal(variance) - RESTLESS**2) / 2)
+    return np.exp(restless * (excess + np.sqrt(variance)))
 
 
 def _shuffled_pvalues(model: Wandering, seed: int) -> Array:

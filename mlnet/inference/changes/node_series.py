@@ -70,7 +70,7 @@ class NodeSeries(NamedTuple):
 
         The fit has ``(r, n)`` positions and ``(T, r, k)`` matrices.
         """
-        seen, values = self.present.any(axis=0), np.zeros_like(self.values)
+        seen, values = self.present.sum(axis=0) > 0, np.zeros_like(self.values)
         if seen.any():
             own, inside = self.of_nodes(seen), drawn_in(positions[:, seen], matrices)
             absorbed = (matrices - matrices.mean(axis=0)).mT @ (positions[:, seen] - inside)
