@@ -1,9 +1,9 @@
-"""Which pairs a difference between layers comes from."""
+"""Which pairs and nodes the matrices, and a difference between layers, come from."""
 
 import numpy as np
 
 from mlnet._typing import Array
-from mlnet.engine.margins import Terms, margins_and_pairs
+from mlnet.engine.margins import Terms, margins_and_pairs, unit_probe
 from mlnet.engine.source import Cells
 from mlnet.engine.sweep import Sides
 from mlnet.inference.influence.base import Directions, Influence
@@ -35,3 +35,15 @@ def pair_shares(
 
     (by_pair,) = margins_and_pairs(influence.surface.source, kernel, [])[2]
     return by_pair / by_pair.sum()
+
+
+def node_errors(influence: Influence) -> Sides:
+    """``(T, k1 k2, n)``: what the residuals of each row, and of each column, add to its matrix."""
+    source, count = influence.surface.source, influence.information.connection.shape[1]
+
+    def kernel(cells: Cells) -> Terms:
+        errors = influence.connection.on(cells) * influence.surface.residuals(cells)[0][:, None]
+        return list(errors.swapaxes(0, 1)), ()
+
+    sums = margins_and_pairs(source, kernel, [unit_probe(source)] * count)[0]
+    return Sides(*(np.concatenate(side, axis=1) for side in zip(*sums, strict=True)))

@@ -35,16 +35,16 @@ LAST_STEP = 0.5
 NO_POSITIONS = "A model with rank=0 has no positions."
 
 
-def _once(function: Callable[[FittedModel, int], Kept]) -> Callable[[FittedModel, int], Kept]:
-    """Keep the result for each side for as long as the fit lives."""
-    kept: WeakKeyDictionary[FittedModel, dict[int, Kept]] = WeakKeyDictionary()
+def once(function: Callable[..., Kept]) -> Callable[..., Kept]:
+    """Keep what a function of a fit and further arguments returns, for as long as the fit lives."""
+    kept: WeakKeyDictionary[FittedModel, dict[Any, Kept]] = WeakKeyDictionary()
 
     @wraps(function)
-    def cached(fitted: FittedModel, side: int) -> Kept:
-        if side not in (sides := kept.setdefault(fitted, {})):
+    def cached(fitted: FittedModel, *arguments: Any) -> Kept:
+        if arguments not in (known := kept.setdefault(fitted, {})):
             with serial_blas():
-                sides[side] = function(fitted, side)
-        return sides[side]
+                known[arguments] = function(fitted, *arguments)
+        return known[arguments]
 
     return cached
 
@@ -66,7 +66,7 @@ def _seen_from(fitted: FittedModel, side: int) -> Structure:
     return structure.transposed if side else structure
 
 
-@_once
+@once
 def paths(fitted: FittedModel, side: int) -> NodeRegressions:
     """Every node's position in every layer; with pair effects, its slopes in their place."""
     structure, centred = _seen_from(fitted, side), fitted.model.form.centred
@@ -107,7 +107,7 @@ def path_table(
     return table if layers.sequence is None else table.iloc[layers.sequence]
 
 
-@_once
+@once
 def moving_side(fitted: FittedModel, side: int) -> movers.Side:
     """What the test of moves needs, in the partners' dimensions that are clear of the noise.
 
@@ -173,3 +173,10 @@ def find_movers(fitted: FittedModel, side: str, between: Any, alpha: float) -> p
             bipartite=model.bipartite,
             untestable=untestable,
         )
+
+
+@once
+def dated_moves(fitted: FittedModel, side: str) -> pd.DataFrame | None:
+    """`find_movers` at its default level, if the layers are a sequence and the data are at hand."""
+    can_tell = fitted.model.ordered and not fitted.sample.source.dropped
+    return find_movers(fitted, side, None, 0.05) if can_tell else None

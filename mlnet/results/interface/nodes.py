@@ -6,9 +6,15 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from mlnet.arguments import flag
+from mlnet.engine.sweep import serial_blas
+from mlnet.errors import WITHOUT_DATA, Refusal
 from mlnet.results import node_figures, node_paths
 from mlnet.results.hypothesis import WaldTest
 from mlnet.results.interface.estimates import Estimates
+from mlnet.results.layers.breaks import Breaks, label_text
+from mlnet.results.layers.timeline import Options, Timeline
+from mlnet.results.layers.view import without_matrices
+from mlnet.results.node_influence import layer_contrast, node_influence
 from mlnet.results.regions import SIDES, Region, side_number
 
 if TYPE_CHECKING:
@@ -142,7 +148,7 @@ class NodeMethods(Estimates):
         Axes
         """
         nodes = self._positions(side)
-        found = self._dated_moves(side) if flag(movers, "movers") else None
+        found = node_paths.dated_moves(self.fitted, side) if flag(movers, "movers") else None
         path_of = None if self.model.pair_effects else partial(self.node_path, side=side)
         return node_figures.positions(
             nodes, self.model.directed, dimensions, groups, labels, alpha, ax, found, path_of
@@ -191,7 +197,7 @@ class NodeMethods(Estimates):
         -------
         Axes
         """
-        path, found = self.node_path(node, side, alpha), self._dated_moves(side)
+        path, found = self.node_path(node, side, alpha), node_paths.dated_moves(self.fitted, side)
         role = side if self.model.directed else ""
         ylabel = "Slope on the partners' positions" if self.model.pair_effects else "Position"
         return node_figures.node_path(path, found, node, role, ylabel, ax)
@@ -249,9 +255,39 @@ class NodeMethods(Estimates):
         """
         return node_paths.find_movers(self.fitted, side, between, alpha)
 
-    def _dated_moves(self, side: str) -> pd.DataFrame | None:
-        can_tell = self.model.ordered and not self.sample.source.dropped
-        return self.find_movers(side) if can_tell else None
+    def node_influence(self) -> pd.DataFrame:
+        """What leaving out each node would do to each coefficient and to each break.
+
+        Returns
+        -------
+        DataFrame
+            By node, the most influential first. A coefficient's column holds its estimate without
+            the node, less that with it. Each break that `find_breaks` finds has a column such as
+            ``break[1990]``, with the proportional change in the norm of the difference between the
+            mean matrices on its two sides; -1 means that nothing is left. ``refitted`` marks the
+            rows that are no approximation. A row is NaN if the model is not identified without it.
+
+        Notes
+        -----
+        All rows start as first-order approximations, from the influence of the node's pairs. For
+        the dozen or so nodes that may matter, Newton's method then goes from the present estimates
+        to the nearest maximum without the node. The bias correction, the penalty and any variance
+        power are held as they are.
+        """
+        if self.sample.source.dropped:
+            raise Refusal(WITHOUT_DATA)
+        contrasts = {}
+        if (
+            self.model.ordered
+            and self.sample.layers.sum() > 1
+            and not without_matrices(self.fitted)
+        ):
+            for each in Breaks(Timeline(self._view, Options()), None, None, 0.05).dated:
+                contrasts[f"break[{label_text(each.date)}]"] = layer_contrast(
+                    self.fitted, *each.regimes
+                )
+        with serial_blas():
+            return node_influence(self.fitted, self.covariance, contrasts)
 
     def positions_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """A tidy table of the positions.
