@@ -154,6 +154,33 @@ def paths(draws, rows):
         print(f"| {name} | {np.mean(covered):.3f} |", flush=True)
 
 
+def breaks(draws, rows):
+    """The matrix is constant, so every break in it is false."""
+    print(
+        "| movers | break in the matrix | without the check for movers | break in the positions |"
+    )
+    one_date = Design(one_date=True)
+    cases = {
+        "none": (one_date, 0),
+        "5 at one date": (one_date, 5),
+        "5 at one date, no drift": (one_date._replace(drift=0), 5),
+        "5 at different dates": (Design(), 5),
+        "15 at one date": (one_date, 15),
+    }
+    for name, (design, count) in cases.items():
+        if rows not in name:
+            continue
+        rng, outcomes = np.random.default_rng(0), []
+        for _ in range(draws):
+            results = design.fit(design.draw(count, rng)[0])
+            matrix, positions = (results.find_breaks(on=on) for on in ("connection", "positions"))
+            unchecked = matrix.breaks or matrix.line.passed_over
+            outcomes.append([bool(each) for each in (matrix.breaks, unchecked, positions.breaks)])
+        print(
+            "| {} | {:.3f} | {:.3f} | {:.3f} |".format(name, *np.mean(outcomes, axis=0)), flush=True
+        )
+
+
 @cache
 def real_table(name):
     return pd.read_csv(Path(os.environ["MLNET_DATA"], name, "edges.csv.gz"))
@@ -210,6 +237,27 @@ def real(draws, rows):
         )
 
 
+def influence(draws, rows):
+    """The five most influential nodes, against fits from scratch without each."""
+    for name in (name for name in REAL if rows in name and "trade" in name):
+        results = real_fit(name)
+        started, table = time.process_time(), results.node_influence()
+        print(
+            f"{name}: {time.process_time() - started:.1f} s; in standard errors, ours and the refit's"
+        )
+        terms = results.layout.covariates
+        for node, row in table.head().iterrows():
+            changes = (
+                row[terms].astype(float),
+                (real_fit(name, node).params - results.params)[terms],
+            )
+            print(
+                node,
+                *((each / results.bse[terms]).round(2).tolist() for each in changes),
+                flush=True,
+            )
+
+
 def speed(draws, rows):
     print("| nodes | layers | fit, s | find_movers, s |")
     for n, T in [(100, 30), (200, 30), (400, 30), (800, 30), (100, 120), (100, 480)]:
@@ -225,7 +273,7 @@ def speed(draws, rows):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parts = {part.__name__: part for part in (simulated, paths, real, speed)}
+    parts = {part.__name__: part for part in (simulated, paths, breaks, real, influence, speed)}
     parser.add_argument("part", nargs="?", choices=parts)
     parser.add_argument("--draws", type=int, default=200)
     parser.add_argument("--rows", default="", help="only the rows whose names hold this text")

@@ -1,5 +1,7 @@
 """Nodes that move: their paths, the test for a move, and what one node does to the fit."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -242,3 +244,23 @@ def test_revolutions_in_the_general_assembly(real_table):
     known = pd.Series({"Cuba": 1960, "Nicaragua": 1979, "Chile": 1974})
     assert table.reject[known.index].all() and (table.date[known.index] - known).abs().max() <= 2
     assert table.reject.mean() < 0.45
+
+
+@pytest.mark.parametrize("kind", ["directed", "undirected", "bipartite"])
+def test_node_influence_agrees_with_refits(kind):
+    size = (30, 24) if kind == "bipartite" else 30
+    data = mlnet.simulate(size, 3, rank=1, coef=[0.5], directed=kind != "undirected", rng=0)
+    results = fit(data, 1, bias_correction=False)
+    table = results.node_influence()
+    assert table.refitted.iloc[0] and not table.refitted.all()
+    for node, row in pd.concat([table[:2], table[~table.refitted][:2]]).iterrows():
+        changes = []
+        for axes in [(1,), (2,)] if kind == "bipartite" else [(1, 2)]:
+            y = data.endog.copy()
+            for axis in axes:
+                np.moveaxis(y, axis, 0)[node : node + 1] = np.nan
+            with warnings.catch_warnings(action="ignore"):
+                model = mlnet.MultilayerLSM(y, data.exog, rank=1, bipartite=kind == "bipartite")
+                changes.append(model.fit(bias_correction=False).params.x1 - results.params.x1)
+        error = np.abs(np.subtract(changes, row.x1)).min() / results.bse.x1
+        assert error < (0.03 if row.refitted else 0.1)

@@ -35,8 +35,8 @@ MIN_SHIFT = 0.2
 MIN_SHARE = 0.2
 #: A node carries a coefficient or a break that loses this share of its size without it.
 CARRIED = 0.5
-#: Up to this share of the nodes are a few, whose moves are no break in the network.
-FEW = 0.1
+#: A break in the matrix must show without the nodes that moved, up to this share of all.
+MAX_MOVERS = 1 / 3
 #: To within a thirtieth of a standard error.
 STOPPING = Stopping(maxiter=50, tol=1e-3)
 
@@ -102,27 +102,36 @@ def coefficient_note(fitted: FittedModel, covariance: Sandwich) -> str:
 
 
 def break_note(fitted: FittedModel, contrast: Array) -> str:
-    """Names a node without which a contrast between the matrices loses half its size."""
+    """Names a node without which a contrast between the matrices loses half its size.
+
+    Failing that, it names those whose pairs hold much of it. A refit need not shrink the contrast,
+    as the dimension that such a node leaves is free to describe something else.
+    """
     if fitted.sample.source.dropped:
         return ""
-    shares = _node_shares(fitted, contrast)
+    shares, labels = _node_shares(fitted, contrast), as_text(_labels(fitted))
     # In a small network every node has a large share.
-    for node in _leading(shares, max(MIN_SHARE, 3 * shares.mean()), 2):
+    suspects = _leading(shares, max(MIN_SHARE, 3 * shares.mean()), 2)
+    for node in suspects:
         if (size := _refitted_size(fitted, node, contrast)) < CARRIED:
-            label = as_text(_labels(fitted))[node]
-            return f"{label} carries it: without that node, {size:.0%} of the change is left."
+            return (
+                f"{labels[node]} carries it: without that node, {size:.0%} of the change is left."
+            )
+    holders = [f"{labels[node]} ({shares[node]:.0%})" for node in suspects]
+    if suspects and shares[suspects[0]] > CARRIED:
+        return f"Most of it lies in the pairs of {' and '.join(holders)}; see node_influence()."
     return ""
 
 
 def matrices_without_movers(fitted: FittedModel) -> tuple[Array, list[str]] | None:
-    """``(T, k1 k2)``: the matrices without the cells of the few clearest movers, and their names.
+    """``(T, k1 k2)``: the matrices without the cells of the clearest movers, and their names.
 
     ``None`` if no node is known to have moved.
     """
     table = dated_moves(fitted, "both")
     if table is None or not table.reject.any():
         return None
-    moved = table[table.reject].head(max(round(FEW * len(table)), 1))
+    moved = table[table.reject].head(max(round(MAX_MOVERS * len(table)), 1))
     errors = np.zeros((len(fitted.model.layers), np.prod(fitted.rank)))
     for side, nodes, own in zip(SIDES, fitted.model.network.nodes, _errors(fitted), strict=True):
         chosen = moved.index[moved.side == side] if fitted.model.bipartite else moved.index

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special
 
 from mlnet._typing import Array
-from mlnet.inference.changes.found import DATE_MARGIN
+from mlnet.inference.changes.found import DATE_MARGIN, Shift
 from mlnet.inference.changes.node_series import NodeSeries
 from mlnet.inference.changes.wandering import Shifts, Wandering
 from mlnet.predictor.blocks import apply, invert, reciprocal
@@ -131,6 +131,12 @@ def compare(series: NodeSeries, times: Array | None, contrast: Array) -> tuple[A
     shares = model.share_weights(shifts)[best, :, nodes].T[None]
     ratios /= _restlessness(model, ratios, shares, np.ones((1, len(nodes)), dtype=bool))
     return model.original(change), _tail(model, ratios, shares)[0]
+
+
+def shift_pvalue(shift: Shift) -> float:
+    """That a shift at a known date is zero in all columns, were these independent."""
+    tails = special.stdtr(shift.df, -np.abs(shift.values) * reciprocal(shift.bse))
+    return float(special.chdtrc(len(tails), np.sum(special.ndtri(tails) ** 2)))
 
 
 def _widths(count: int) -> Array:

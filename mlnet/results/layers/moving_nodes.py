@@ -1,22 +1,23 @@
 """The positions as a part of the model in which to look for breaks."""
 
-from collections.abc import Sequence
-from copy import copy
-from typing import Self
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from mlnet._typing import Array
 from mlnet.data.labels import as_text
 from mlnet.inference.changes.found import Shift
 from mlnet.predictor.blocks import reciprocal
 from mlnet.results.fit import FittedModel
 from mlnet.results.layers.node_parts import NodePart
-from mlnet.results.layers.part import NEEDS_DATA, Regimes
+from mlnet.results.layers.part import NEEDS_DATA, Part, Regimes
 from mlnet.results.movers import chosen_sides
-from mlnet.results.node_influence import FEW
 from mlnet.results.node_paths import moving_side
 
+#: The moves of up to this share of the nodes are their own, and no event.
+FEW = 0.1
+#: A column's drift is learnt from its own short series, which understates the variance of a shift.
+#: Without a move, the squared t-statistics of drifting nodes average about this much.
+DRIFT_INFLATION = 1.5
 #: How many of the nodes that moved most are named.
 N_NAMED = 5
 
@@ -24,7 +25,7 @@ N_NAMED = 5
 class NodePositions(NodePart):
     """Each node's slopes on its partners' positions, less what the matrices account for."""
 
-    name, noun = "positions", "the layout of the nodes' positions"
+    name, noun = "positions", "the pattern of the positions"
     measure = "the root mean square of the changes in the nodes' slopes, weighted by precision"
     axis_label = "Slope on the partners' positions"
 
@@ -54,21 +55,16 @@ class NodePositions(NodePart):
         nodes = ", ".join(self._ranked(shift)[:N_NAMED])
         return f"The clearest moves are those of {nodes}; see find_movers()."
 
-    def without_movers(self, shifts: Sequence[Shift]) -> tuple[Self, Sequence[str]] | None:
-        """Without the few nodes that each break moves most: an event takes more than those."""
-        rankings = list(map(self._ranked, shifts))
-        count = max(round(FEW * len(rankings[0])), 1)
-        nodes = list(dict.fromkeys(node for ranking in rankings for node in ranking[:count]))
-        kept: Array = np.isin([self._owners[stem] for stem in self.stems], nodes, invert=True)
-        if not kept.any():
-            return None
-        rest = copy(self)
-        rest.values, rest.units = self.values[:, kept], np.asarray(self.units)[kept]
-        rest.stems, rest.variances = (
-            np.array(self.stems)[kept].tolist(),
-            self.variances * kept.mean(),
-        )
-        return rest, nodes
+    def without_movers(
+        self, shift: Shift, estimate: Callable[[Part], Shift]
+    ) -> tuple[Shift, Sequence[str]] | None:
+        """Without the few nodes that it moves most: an event takes more than those."""
+        ranking = self._ranked(shift)
+        nodes = ranking[: max(round(FEW * len(ranking)), 1)]
+        kept = np.isin([self._owners[stem] for stem in self.stems], nodes, invert=True)
+        return Shift(
+            shift.values[kept], shift.errors[:, kept] * DRIFT_INFLATION**0.5, shift.df
+        ), nodes
 
     def _ranked(self, shift: Shift) -> list[str]:
         """The nodes, by how far they moved for their units."""
