@@ -64,8 +64,8 @@ def test_the_ratio_and_the_size_are_those_of_generalised_least_squares():
         return min(deviance(each, columns) for each in covariances)
 
     model = ErrorModel(Series(values, times, np.ones(24), control), True, np.ones(24))
-    # Without the two autoregressions, whose spectra are approximate.
-    model.weights = model.weights[[0, *range(3, 11)]]
+    # Without the autoregressions and smooth trends, whose spectra are approximate.
+    model.weights = model.weights[[0, *range(-8, 0)]]
     projected = model.projection @ values, model.projection @ shifts
     likelihood = ShiftLikelihood(projected[0][None], projected[1], model.weights)
     assert_allclose(likelihood.ratios()[0, 0], least([]) - least([0]), rtol=1e-6)
@@ -113,6 +113,11 @@ def test_geometric_adjustment_is_found_with_its_rate_and_its_full_size():
     (shift,) = search.shifts([found])
     assert (found.date, found.shape, found.shape.width) == (25, Shape(rate=0.8), 11)
     assert abs(shift.values[0] - 100) < 3 * shift.bse[0] < 15
+
+
+def test_a_smooth_curve_is_not_cut_into_ramps():
+    curve = 30 * np.sin(np.arange(60) / 8) + np.random.default_rng(5).normal(size=60)
+    assert BreakSearch(plain_series(curve[:, None]), True, 0).several(3, 5, 0.05).breaks == []
 
 
 def test_a_break_has_one_size(broken):

@@ -19,6 +19,9 @@ from mlnet.inference.changes.series import Series
 
 #: A regressor is collinear with others if they leave less than this share of its sum of squares.
 COLLINEAR = 1e-5
+#: The likelihood ratio that a smooth trend plus noise must gain over the other error models.
+#: Without that model a slow curve is cut into ramps, and at no price it explains real ones away.
+SMOOTH_PENALTY = 10.0
 
 
 class Regression(NamedTuple):
@@ -48,7 +51,7 @@ class ErrorModel:
     series
         Only its times and controls are read.
     drifting
-        Allow for a trend and a random walk.
+        Allow for a trend, a random walk, and a smooth trend (an integrated random walk).
     noise : (B,)
         The relative variances of the points.
 
@@ -57,7 +60,7 @@ class ErrorModel:
     projection : (N, B)
         Takes a series to the coordinates in which the covariances are diagonal.
     weights : (spectra, N)
-        The reciprocals of their diagonals, from white noise to the most persistent.
+        The reciprocals of their diagonals, white noise first and a random walk, if any, last.
     """
 
     def __init__(self, series: Series, drifting: bool, noise: Array) -> None:
@@ -75,11 +78,15 @@ class ErrorModel:
         walk = walk.clip(1e-12)
         autocorrelations = (0, 0.4, 0.7) if drifting else (0, 0.2, 0.4, 0.6, 0.8)
         spectra = [1 / ((1 - rho) ** 2 + rho / walk) for rho in autocorrelations]
+        smooth = []
         if drifting:
-            spectra += [1 + ratio * walk for ratio in np.geomspace(10 / count**2, 3, 7)] + [walk]
+            ratios = np.geomspace(10 / count**2, 3, 7)
+            smooth = [1 + (ratio * walk) ** 2 for ratio in ratios[2::2]]
+            spectra += [*(1 + ratio * walk for ratio in ratios), walk]
         # With equal determinants, the best spectrum is the one with the least sum of squares.
-        logs = np.log(spectra)
+        logs = np.log([spectra[0], *smooth, *spectra[1:]])
         self.weights = np.exp(logs.mean(axis=1, keepdims=True) - logs)
+        self.weights[1 : 1 + len(smooth)] *= np.exp(SMOOTH_PENALTY / self.size)
 
     def regress(self, values: Array, regressors: Array) -> Regression:
         """Each column under the spectrum with the highest restricted likelihood (REML).

@@ -7,15 +7,13 @@ import numpy as np
 from mlnet._typing import Array
 from mlnet.errors import Refusal
 from mlnet.inference.changes import critical_values
+from mlnet.inference.changes.components import DF_PER_TERM, reduced
 from mlnet.inference.changes.critical_values import NullDistribution, Problem, best_shapes
 from mlnet.inference.changes.found import Break, Found, Shift, date_interval
 from mlnet.inference.changes.likelihood import ErrorModel, ShiftLikelihood
 from mlnet.inference.changes.series import Series
 from mlnet.inference.changes.shapes import Candidates
 from mlnet.inference.changes.sup_wald import joint_contrasts
-
-#: The degrees of freedom that are kept for each component that is tested, and for each break.
-DF_PER_TERM = 3
 
 
 class BreakSearch:
@@ -31,22 +29,19 @@ class BreakSearch:
         For the simulated critical values.
     max_components
         A series with more columns than this, or than its length can bear, is tested on its
-        `leading_components`.
+        leading components.
     """
 
     def __init__(
         self, series: Series, drifting: bool, seed: int, max_components: int | None = None
     ) -> None:
-        self._series, (count, width) = series, series.values.shape
+        self._series, count = series, len(series.times)
         if count < min_points(series, drifting):
             raise Refusal(f"{count} points are too few to learn how they vary without a break")
-        n_controls = int(np.linalg.matrix_rank(series.fixed_design())) - 1
-        bearable = max(1, (count - 1 - drifting - n_controls) // DF_PER_TERM)
-        kept = min(width, bearable, max_components or width)
-        tested = series if kept == width else leading_components(series, drifting, kept)
+        tested = reduced(series, drifting, max_components)
         self._model = ErrorModel(tested, drifting, tested.noise_with_outliers())
         self._values = self._model.projection @ tested.values
-        self._problem = Problem(count, n_controls, kept, drifting, seed)
+        self._problem = Problem(count, series.n_controls, tested.values.shape[1], drifting, seed)
 
     def one(self, min_size: int) -> Found:
         null = critical_values.at_unknown_date(self._problem, min_size)
@@ -114,7 +109,7 @@ def profiles(count: int, breaks: Sequence[Break]) -> Array:
 
 def min_points(series: Series, drifting: bool) -> int:
     """The fewest that leave a degree of freedom beside the controls, any trend and a break."""
-    return int(np.linalg.matrix_rank(series.fixed_design())) + drifting + 2
+    return series.n_controls + drifting + 3
 
 
 def fitted_path(series: Series, drifting: bool, breaks: Sequence[Break], shifts: Array) -> Array:
@@ -124,22 +119,6 @@ def fitted_path(series: Series, drifting: bool, breaks: Sequence[Break], shifts:
     design = np.column_stack([trend, series.fixed_design()])
     rest = series.values - moves
     return moves + rest.mean(axis=0) + trend * np.linalg.lstsq(design, rest)[0][0]
-
-
-def leading_components(series: Series, drifting: bool, count: int) -> Series:
-    """The series along the directions in which it varies most, with each frequency counted alike.
-
-    Ordinary principal components of many random walks are smooth waves, which would pass for
-    gradual breaks. Scaling each frequency to unit length leaves the spectrum as it was. The columns
-    should be in comparable units.
-    """
-    waves = ErrorModel(series, drifting, series.noise()).projection @ series.values
-    waves /= np.linalg.norm(waves, axis=1, keepdims=True).clip(1e-300)
-    loadings = np.linalg.svd(waves, full_matrices=False)[2][:count].T
-    jumps = np.diff(series.controlled(), axis=0)
-    # Sampling error keeps its share of the variation.
-    share = np.sum((jumps @ loadings) ** 2) / np.sum(jumps**2)
-    return series._replace(values=series.values @ loadings, variances=series.variances * share)
 
 
 Picks = tuple[int, ...]

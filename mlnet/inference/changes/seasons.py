@@ -6,25 +6,30 @@ import numpy as np
 from scipy import special
 
 from mlnet._typing import Array
+from mlnet.inference.changes.components import reduced
 from mlnet.inference.changes.likelihood import COLLINEAR, ErrorModel
 from mlnet.inference.changes.series import Series
 
-#: A pattern that is taken out needlessly costs little power, so this level is not critical.
+#: The chance that a series without seasons is given any.
 SEASON_LEVEL = 0.01
 
 
-def with_seasons(series: Series, patterns: Sequence[Array]) -> tuple[Series, list[int]]:
+def with_seasons(
+    series: Series, patterns: Sequence[Array], max_components: int | None
+) -> tuple[Series, list[int]]:
     """Add to the controls each pattern that the series shows, and list which ones those are.
 
     A pattern is a ``(B, c)`` block of regressors. The most significant is added in turn, by an
-    F-test on each column of the series that allows for drift, with Bonferroni's correction.
+    F-test that allows for drift, with Bonferroni's correction for the patterns and the columns.
+    The columns are those that a `BreakSearch` would test.
     """
     chosen: list[int] = []
     while left := [index for index in range(len(patterns)) if index not in chosen]:
-        model = ErrorModel(series, True, series.noise())
-        values = model.projection @ series.values
+        tested = reduced(series, True, max_components)
+        model = ErrorModel(tested, True, tested.noise_with_outliers())
+        values = model.projection @ tested.values
         pvalues = [_pvalue(model, values, patterns[index]) for index in left]
-        if min(pvalues) > SEASON_LEVEL:
+        if min(pvalues) * len(patterns) > SEASON_LEVEL:
             break
         chosen.append(left[int(np.argmin(pvalues))])
         controls = np.column_stack([series.controls, patterns[chosen[-1]]])

@@ -65,6 +65,12 @@ class Series(NamedTuple):
         """A constant and the controls."""
         return np.column_stack([np.ones(len(self.times)), self.controls])
 
+    @property
+    def n_controls(self) -> int:
+        """How many of the controls are linearly independent, given a constant."""
+        design = self.fixed_design()
+        return int(np.linalg.matrix_rank(design / np.linalg.norm(design, axis=0).clip(1e-300))) - 1
+
     def controlled(self) -> Array:
         """The values less their fit on the controls and a constant."""
         design = self.fixed_design()

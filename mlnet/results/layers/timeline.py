@@ -79,7 +79,8 @@ class Timeline:
         self.count, self.seasons = len(self.starts), []
         if options.seasons and not self.why_not("drift"):
             patterns = seasonal_patterns(part.labels[part.order], whole.times)
-            self.series, shown = with_seasons(self.series, [self._mix @ p for _, p in patterns])
+            by_point = [self._mix @ pattern for _, pattern in patterns]
+            self.series, shown = with_seasons(self.series, by_point, part.max_components)
             self.seasons = list(dict.fromkeys(patterns[index][0] for index in shown))
         self.reason = self.why_not(options.null)
 
