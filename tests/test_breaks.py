@@ -65,7 +65,7 @@ def test_the_ratio_and_the_size_are_those_of_generalised_least_squares():
 
     model = ErrorModel(Series(values, times, np.ones(24), control), True, np.ones(24))
     # Without the autoregressions and smooth trends, whose spectra are approximate.
-    model.weights = model.weights[[0, *range(-8, 0)]]
+    model.weights = model.with_smooth = model.weights[[0, *range(-8, 0)]]
     projected = model.projection @ values, model.projection @ shifts
     likelihood = ShiftLikelihood(projected[0][None], projected[1], model.weights)
     assert_allclose(likelihood.ratios()[0, 0], least([]) - least([0]), rtol=1e-6)

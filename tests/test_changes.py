@@ -88,6 +88,24 @@ def test_nodes_that_enter_or_leave_and_missing_cells_are_no_change():
     assert "leaves out 14 of 32" in " ".join(repr(changes).split())
 
 
+def test_a_varying_coefficient_breaks_alone():
+    rng = np.random.default_rng(4)
+    x = rng.normal(size=(24, 16, 16))
+    x[5] = 0
+    slopes = 0.5 - 0.2 * (after(12) + after(13) + after(14))
+    endog = 1 + slopes[:, None, None] * x + 0.3 * rng.normal(size=x.shape)
+    results = mlnet.MultilayerLSM(endog, {"volume": x}, rank=0, varying=["volume"]).fit()
+    (change,) = results.find_changes().table.itertuples()
+    assert (change.part, change.date, change.width) == ("volume (coefficient)", 12, 3)
+    assert change.lower < -0.6 < change.upper
+    known = np.arange(24) != 5
+    contrast = (after(8) / 16 - (1 - after(8)) / 7)[known]
+    test = results.break_test(8, "constant", on=change.part)
+    assert_allclose(test.statistic, results.t_test(contrast).tvalue ** 2, rtol=1e-6)
+    with pytest.raises(ValueError, match="no estimate of the coefficient"):
+        results.break_test(5, on=change.part)
+
+
 def test_relabelling_transposing_and_units_change_nothing(crisis):
     rng = np.random.default_rng(3)
     layers, nodes = rng.permutation(24), rng.permutation(16)

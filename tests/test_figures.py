@@ -5,6 +5,8 @@ from conftest import fit, with_path
 from matplotlib import pyplot
 from numpy.testing import assert_allclose
 
+import mlnet
+
 NODES = [f"$node_{i}^^$" for i in range(40)]
 
 
@@ -60,6 +62,20 @@ def test_the_report_draws_each_part_with_its_breaks(results):
     assert results.plot_connection("L1_1", breaks=changes).lines[1].get_xdata()[0] == 11.5
     with pytest.raises(ValueError, match="each of the 3 parts"):
         changes.plot(pyplot.subplots()[1])
+
+
+def test_a_coefficients_path_has_its_limits_and_its_break():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(12, 16, 16))
+    endog = (np.arange(12) >= 7)[:, None, None] * x + rng.normal(size=x.shape)
+    results = mlnet.MultilayerLSM(endog, {"$x^^$": x}, rank=0, varying=["$x^^$"]).fit()
+    ax, path = results.plot_coef_path("$x^^$"), results.coef_path("$x^^$")
+    line, mark, _ = ax.lines
+    assert_allclose(line.get_ydata(), path.coef)
+    assert_allclose(ax.collections[0].get_paths()[0].vertices[:, 1].max(), path.upper.max())
+    assert mark.get_xdata()[0] == 6.5
+    band = results.plot_coef_path("$x^^$", reference=0).collections[0].get_paths()[0].vertices
+    assert np.ptp(band[band[:, 0] == 0, 1]) == 0
 
 
 def test_differences_mark_what_the_papers_test_rejects(results):

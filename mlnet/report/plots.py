@@ -8,13 +8,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis, XAxis
-from matplotlib.collections import EllipseCollection
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from mlnet._typing import Array
 
-LABEL_POINTS = 7
-MAX_LABELS = 80
 MANY_LAYERS = 100
 
 
@@ -256,114 +253,6 @@ def differences(tables: Mapping[str, pd.DataFrame], times: Array, alpha: float, 
         own.scatter(times[clear], table.value[clear], 20, "C3", zorder=3, label="changed")
 
     return _panels(tables, times, ax, draw, "Change in {}")
-
-
-def positions(
-    table: pd.DataFrame,
-    shapes: Array | None,
-    names: Sequence[str] | None,
-    groups: pd.Series | None,
-    side: str,
-    ax: Axes | None,
-) -> Axes:
-    """Draw nodes in a plane.
-
-    Parameters
-    ----------
-    table : DataFrame
-        Nodes by two dimensions.
-    shapes : (n, 2, 2) array or None
-        Each ellipse's covariance matrix times its squared radius.
-    names : sequence of str or None
-    groups : Series or None
-        Colours the nodes.
-    side : str
-        Goes before the names of the axes.
-    ax : Axes or None
-
-    Returns
-    -------
-    Axes
-    """
-    ax, points = _axes(ax), table.to_numpy()
-    codes, levels = (
-        (np.zeros(len(points), int), [None]) if groups is None else pd.factorize(groups, sort=True)
-    )
-    palette = plt.get_cmap("tab10" if len(levels) <= 10 else "tab20")
-    colors = palette(codes % palette.N)
-    if shapes is not None:
-        sizes, axes = np.linalg.eigh(shapes)
-        widths, heights = 2 * np.sqrt(sizes.clip(0)).T
-        angles = np.degrees(np.arctan2(axes[:, 1, 0], axes[:, 0, 0]))
-        faint = min(0.15, 0.1 / np.sum(widths * heights / np.prod(np.ptp(points, axis=0))))
-        ellipses = EllipseCollection(
-            widths, heights, angles, units="xy", offsets=points, offset_transform=ax.transData
-        )
-        ellipses.set(
-            facecolor=colors * [1, 1, 1, faint], edgecolor=colors * [1, 1, 1, 0.3], linewidth=0.5
-        )
-        ax.add_collection(ellipses, autolim=False)
-    marks = [
-        ax.scatter(
-            points[codes == code, 0],
-            points[codes == code, 1],
-            s=14,
-            c=colors[codes == code],
-            zorder=3,
-        )
-        for code in range(len(levels))
-    ]
-    if groups is not None:
-        ax.legend(
-            marks,
-            list(map(_plain, levels)),
-            fontsize="small",
-            frameon=False,
-            loc="upper left",
-            bbox_to_anchor=(1, 1),
-        )
-    ax.margins(0.12)
-    ax.set(
-        **{
-            f"{axis}label": f"{side} dimension {k}".strip().capitalize()
-            for axis, k in zip("xy", table.columns, strict=True)
-        }
-    )
-    if names is not None:
-        _label_points(ax, points, names)
-    return ax
-
-
-def _label_points(ax: Axes, points: Array, names: Sequence[str]) -> None:
-    """From the outside in, each name takes the first corner of its point at which it is clear."""
-    ax.figure.figure.draw_without_rendering()
-    pixels, size = ax.transData.transform(points), LABEL_POINTS * ax.figure.dpi / 72
-    taken = np.hstack([pixels - 2, pixels + 2])
-    for node in np.argsort(-np.sum(points**2, axis=1))[: 4 * MAX_LABELS]:
-        extent = np.array([0.65 * size * len(names[node]), 1.1 * size])
-        for corner in np.array([[1, 1], [-1, 1], [1, -1], [-1, -1]]):
-            low = pixels[node] + 3 * corner - extent * (corner < 0)
-            inside = ax.bbox.contains(*low) and ax.bbox.contains(*low + extent)
-            if (
-                inside
-                and not np.all((taken[:, :2] < low + extent) & (taken[:, 2:] > low), axis=1).any()
-            ):
-                place: dict[str, Any] = {
-                    "ha": "left" if corner[0] > 0 else "right",
-                    "va": "bottom" if corner[1] > 0 else "top",
-                }
-                ax.annotate(
-                    _plain(names[node]),
-                    points[node],
-                    2 * corner,
-                    textcoords="offset points",
-                    fontsize=LABEL_POINTS,
-                    **place,
-                )
-                taken = np.vstack([taken, [*low, *low + extent]])
-                break
-        if len(taken) - len(points) == MAX_LABELS:
-            break
 
 
 def distances(table: pd.DataFrame, relative: bool, ax: Axes | None) -> Axes:

@@ -9,15 +9,14 @@ from scipy import sparse
 
 from mlnet._typing import Array
 from mlnet.arguments import checked_alpha, near_matches
-from mlnet.data.labels import as_text, by_label
+from mlnet.data.labels import as_text
 from mlnet.errors import Refusal
 from mlnet.results.base import Results, critical_value
 from mlnet.results.layers.breaks import Breaks
+from mlnet.results.layers.coefficient import Coefficient
 from mlnet.results.layers.comparisons import Differences
 from mlnet.results.layers.part import Part
 from mlnet.results.layers.view import LayerView
-from mlnet.results.positions import Positions
-from mlnet.results.regions import chosen_dimensions
 
 #: A mean of layers that serves as a reference takes so few that it has at most this many terms over
 #: all the layers that are compared with it.
@@ -52,6 +51,25 @@ def connection(
     return _draw(view, _chosen(tables, entry), breaks, alpha, ax)
 
 
+def coefficient(
+    part: Coefficient, alpha: float, reference: Any, breaks: Breaks | list[Any], ax: Any
+) -> Any:
+    """See `LSMResults.plot_coef_path`."""
+    if part.untestable:
+        raise Refusal(part.untestable)
+    weights, order = np.zeros(len(part.labels)), part.order
+    values, levels = part.values[order], None
+    if reference is not None:
+        weights = _reference_weights(part, reference)
+        levels = weights[order] @ values
+    errors, df = (
+        each[order, None] for each in (np.sqrt(part.variances_against(weights)), part.path.df)
+    )
+    return _draw(
+        part, _paths(part, part.stems, values, errors, df, levels, alpha), breaks, alpha, ax
+    )
+
+
 def changes(searches: Sequence[Breaks], ax: Any) -> Any:
     """See `Changes.plot`."""
     from mlnet.report import plots
@@ -71,7 +89,9 @@ def changes(searches: Sequence[Breaks], ax: Any) -> Any:
 def _reference_weights(part: Part, reference: Any) -> Array:
     """``(T,)``: the weight of each layer in the reference."""
     is_mean = isinstance(reference, str) and reference == "mean"
-    layers = part.order if is_mean else part.numbers(reference)
+    layers = part.order
+    if not is_mean:
+        layers = layers[list(map(part.position, part.labels[part.numbers(reference)]))]
     if len(layers) > (most := max(MAX_REFERENCE_TERMS // len(part.order), 1)):
         layers = np.random.default_rng(0).choice(layers, most, replace=False)
     return np.bincount(layers, minlength=len(part.labels)) / len(layers)
@@ -140,27 +160,6 @@ def differences(
         )
     }
     return plots.differences(_chosen(tables, entry), view.series().times[1:], alpha, ax)
-
-
-def positions(
-    nodes: Positions,
-    directed: bool,
-    dimensions: Any,
-    groups: Any,
-    labels: bool,
-    alpha: float | None,
-    ax: Any,
-) -> Any:
-    """See `LSMResults.plot_positions`."""
-    from mlnet.report import plots
-
-    chosen = chosen_dimensions(dimensions, nodes.table.columns, plane=True)
-    if groups is not None:
-        groups = by_label(groups, nodes.table.index, "groups", "node")[nodes.estimated]
-    shapes = None if alpha is None else nodes.ellipses(np.subtract(chosen, 1), alpha)
-    table = nodes.table.loc[nodes.estimated, chosen]
-    names = as_text(table.index) if labels else None
-    return plots.positions(table, shapes, names, groups, nodes.side if directed else "", ax)
 
 
 def _bands(

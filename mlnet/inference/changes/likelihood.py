@@ -19,9 +19,6 @@ from mlnet.inference.changes.series import Series
 
 #: A regressor is collinear with others if they leave less than this share of its sum of squares.
 COLLINEAR = 1e-5
-#: The likelihood ratio that a smooth trend plus noise must gain over the other error models.
-#: Without that model a slow curve is cut into ramps, and at no price it explains real ones away.
-SMOOTH_PENALTY = 10.0
 
 
 class Regression(NamedTuple):
@@ -51,7 +48,7 @@ class ErrorModel:
     series
         Only its times and controls are read.
     drifting
-        Allow for a trend, a random walk, and a smooth trend (an integrated random walk).
+        Allow for a trend and a random walk.
     noise : (B,)
         The relative variances of the points.
 
@@ -61,6 +58,8 @@ class ErrorModel:
         Takes a series to the coordinates in which the covariances are diagonal.
     weights : (spectra, N)
         The reciprocals of their diagonals, white noise first and a random walk, if any, last.
+    with_smooth : (spectra, N)
+        If drifting, these also hold smooth trends: integrated random walks plus noise.
     """
 
     def __init__(self, series: Series, drifting: bool, noise: Array) -> None:
@@ -81,28 +80,27 @@ class ErrorModel:
         smooth = []
         if drifting:
             ratios = np.geomspace(10 / count**2, 3, 7)
-            smooth = [1 + (ratio * walk) ** 2 for ratio in ratios[2::2]]
             spectra += [*(1 + ratio * walk for ratio in ratios), walk]
-        # With equal determinants, the best spectrum is the one with the least sum of squares.
-        logs = np.log([spectra[0], *smooth, *spectra[1:]])
-        self.weights = np.exp(logs.mean(axis=1, keepdims=True) - logs)
-        self.weights[1 : 1 + len(smooth)] *= np.exp(SMOOTH_PENALTY / self.size)
+            smooth = [1 + (ratio * walk) ** 2 for ratio in ratios[2::2]]
+        self.weights = _weights(spectra)
+        self.with_smooth = _weights([spectra[0], *smooth, *spectra[1:]])
 
     def regress(self, values: Array, regressors: Array) -> Regression:
         """Each column under the spectrum with the highest restricted likelihood (REML).
 
         Both arguments are in the coordinates of ``projection``.
         """
-        weighted = self.weights[:, None] * regressors.T
+        weights = self.with_smooth
+        weighted = weights[:, None] * regressors.T
         information, scores = weighted @ regressors, weighted @ values
         inverse = np.linalg.inv(information)
-        coef, total = inverse @ scores, self.weights @ values**2
+        coef, total = inverse @ scores, weights @ values**2
         squares = np.maximum(total - np.sum(coef * scores, axis=1), 1e-14 * total + 1e-300)
         deviance = (self.size - regressors.shape[1]) * np.log(squares)
         best = np.argmin(deviance + np.linalg.slogdet(information)[1][:, None], axis=0)
         columns = np.arange(values.shape[1])
         coef = coef[best, :, columns].T
-        residuals = (values - regressors @ coef) * np.sqrt(self.weights[best].T)
+        residuals = (values - regressors @ coef) * np.sqrt(weights[best].T)
         return Regression(
             coef, np.einsum("gcc->cg", inverse)[:, best], residuals, total[best, columns]
         )
@@ -134,14 +132,25 @@ class ShiftLikelihood:
         products = weighted.reshape(-1, len(self._regressors)) @ self._regressors
         return products.reshape(*weighted.shape[:-1], -1)
 
-    def ratios(self) -> Array:
-        """``(batch, C)``: the likelihood ratio for each candidate, beside any that are `given`."""
+    def _rotated(self) -> tuple[Array, Array, Array, Array]:
+        """A rotation to uncorrelated components, and of their cross-products under each spectrum:
+        the Cholesky factor, the diagonal and the determinant.
+        """
         rotation = _uncorrelated(self._squares)[:, None]
         squares = rotation.mT @ self._squares @ rotation
         roots, own = np.linalg.cholesky(squares), np.einsum("bgaa->bga", squares)
-        determinants = np.prod(np.einsum("bgaa->bga", roots) ** 2, axis=-1)
-        null = np.minimum(own.min(axis=1).prod(axis=-1), determinants.min(axis=1))
+        return rotation, roots, own, np.prod(np.einsum("bgaa->bga", roots) ** 2, axis=-1)
 
+    def deviance(self) -> Array:
+        """``(batch,)``: without a further shift. Only the first and last spectra set its zero."""
+        _, _, own, determinants = self._rotated()
+        return self._df * np.log(
+            np.minimum(own.min(axis=1).prod(axis=-1), determinants.min(axis=1))
+        )
+
+    def ratios(self) -> Array:
+        """``(batch, C)``: the likelihood ratio for each candidate, beside any that are `given`."""
+        rotation, roots, own, determinants = self._rotated()
         scores = self._scores / np.sqrt(np.maximum(self._information, self._floor))[:, :, None]
         dtype, least = scores.dtype, np.finfo(scores.dtype).eps
         explained = np.square(rotation.mT.astype(dtype) @ scores)
@@ -150,7 +159,7 @@ class ShiftLikelihood:
         whitened = np.linalg.solve(roots, rotation.mT).astype(dtype) @ scores
         wilks = (1 - np.einsum("bgac,bgac->bgc", whitened, whitened)).clip(least)
         shared = np.min(determinants.astype(dtype)[..., None] * wilks, axis=1)
-        return self._df * np.log(null[:, None] / np.minimum(separate, shared))
+        return self.deviance()[:, None] - self._df * np.log(np.minimum(separate, shared))
 
     def given(self, picks: Array) -> "ShiftLikelihood":
         """The likelihood once ``(batch, k)`` of the candidates are fitted."""
@@ -173,6 +182,12 @@ class ShiftLikelihood:
         result._scores = self._scores - explained.astype(overlaps.dtype) @ overlaps
         result._information = self._information - np.einsum("bgkc,bgkc->bgc", overlaps, overlaps)
         return result
+
+
+def _weights(spectra: list[Array]) -> Array:
+    """With equal determinants, the best spectrum is the one with the least sum of squares."""
+    logs = np.log(spectra)
+    return np.exp(logs.mean(axis=1, keepdims=True) - logs)
 
 
 def _with_jitter(matrices: Array) -> Array:

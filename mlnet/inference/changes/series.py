@@ -29,12 +29,17 @@ class Series(NamedTuple):
     variances : (B,)
         What estimation adds to the variance of a point, summed over its entries.
     controls : (B, c)
+    n_doubtful
+        How many of the controls, at the end, may do more harm than good. Dummies for the weeks of
+        three years repeat every irregularity in the other two, so a break has to stand out both
+        with and without them.
     """
 
     values: Array
     times: Array
     variances: Array
     controls: Array
+    n_doubtful: int = 0
 
     def binned(self, boundaries: Sequence[int] = ()) -> tuple["Series", sparse.csr_array, Array]:
         """Precision-weighted means of runs of layers, their weights, and each run's first layer.
@@ -59,7 +64,17 @@ class Series(NamedTuple):
 
     def take(self, order: Array) -> "Series":
         """The points in another order, at the same times."""
-        return Series(self.values[order], self.times, self.variances[order], self.controls[order])
+        return self._replace(
+            values=self.values[order],
+            variances=self.variances[order],
+            controls=self.controls[order],
+        )
+
+    def variants(self) -> list["Series"]:
+        """The series, and that without its doubtful controls if it has any."""
+        if not self.n_doubtful:
+            return [self]
+        return [self, self._replace(controls=self.controls[:, : -self.n_doubtful], n_doubtful=0)]
 
     def fixed_design(self) -> Array:
         """A constant and the controls."""

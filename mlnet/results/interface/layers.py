@@ -14,6 +14,7 @@ from mlnet.results.layers.breaks import Breaks, BreakTest
 from mlnet.results.layers.changes import Changes
 from mlnet.results.layers.comparisons import Differences, LayerComparison
 from mlnet.results.layers.groups import GroupComparison, LayerRegression, group_test
+from mlnet.results.layers.part import Part
 from mlnet.results.layers.parts import Parts
 from mlnet.results.layers.timeline import Options, Timeline
 from mlnet.seeds import seed_from
@@ -317,16 +318,46 @@ class LayerMethods(Estimates):
         Axes or array of Axes
         """
         view = self._view
-        marks = self._breaks_to_draw("connection", breaks)
+        marks = self._breaks_to_draw(view, breaks)
         return figures.connection(self, view, entry, alpha, reference, marks, ax)
 
-    def _breaks_to_draw(self, on: str, breaks: Any) -> Breaks | list[Any]:
+    def plot_coef_path(
+        self,
+        term: str,
+        alpha: float = 0.05,
+        breaks: Any = "auto",
+        ax: "Axes | None" = None,
+        *,
+        reference: Any = None,
+    ) -> "Axes":
+        """Draw a varying term's coefficient over the layers, with its bands and its breaks.
+
+        Parameters
+        ----------
+        term : str
+            One of the model's ``varying`` terms.
+        alpha, breaks
+            As in `plot_connection`.
+        ax : Axes, optional
+        reference : "mean", label or list of labels, optional
+            As in `plot_connection`. By default the pointwise band is that of `coef_path`.
+
+        Returns
+        -------
+        Axes
+        """
+        part = self._parts.coefficient(term)
+        return figures.coefficient(part, alpha, reference, self._breaks_to_draw(part, breaks), ax)
+
+    def _breaks_to_draw(self, part: Part, breaks: Any) -> Breaks | list[Any]:
+        """A search in this part of this fit, or else the labels to mark."""
         if isinstance(breaks, str) and breaks == "auto":
-            return self.find_breaks(on=on) if self.model.ordered else []
+            return self.find_breaks(on=part.name) if self.model.ordered else []
         if isinstance(breaks, Changes):
-            return breaks.of(self._parts[on].name)
+            breaks = breaks.of(part.name)
         if isinstance(breaks, Breaks):
-            own = breaks.line.part is self._parts[on]
+            searched = breaks.line.part
+            own = searched.fitted is part.fitted and searched.name == part.name
             return breaks if own else breaks.breaks
         return [] if breaks is None else list(breaks)
 

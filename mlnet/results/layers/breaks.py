@@ -81,7 +81,7 @@ class BreakTest(Difference):
         super().__init__(part)
         if not 0 <= trim < 0.5:
             raise ValueError(f"trim must lie in [0, 0.5); got {trim}")
-        known = [] if at is None else np.flatnonzero(np.isin(part.order, part.numbers(at))).tolist()
+        known = [] if at is None else sorted(map(part.position, part.labels[part.numbers(at)]))
         if 0 in known:
             raise ValueError(f"a break at {part.labels[part.order[0]]} has no layer before it")
         self._line = line = Timeline(part, options, known)

@@ -82,12 +82,21 @@ class Changes(Printed):
         def adjusted(pvalue: float) -> float:
             return float(np.minimum(pvalue * n_tested, 1))
 
+        place = parts[0].position
         changes = [
-            _Change(line.part, each, adjusted(each.found.pvalue), line.positions(each.found))
+            _Change(
+                line.part,
+                each,
+                adjusted(each.found.pvalue),
+                (place(each.earliest), place(each.latest)),
+            )
             for line, search in zip(lines, self._searches, strict=True)
             for each in search.dated
         ]
-        self._events = _events(changes, lines[0].min_layers(min_size))
+        self._events = sorted(
+            _events(changes, lines[0].min_layers(min_size)),
+            key=lambda event: place(event[0].dated.date),
+        )
         self.breaks = [event[0].dated.date for event in self._events]
         self.table = pd.DataFrame(
             [_row(change, event[0]) for event in self._events for change in event],
@@ -177,7 +186,7 @@ class Changes(Printed):
             f"A seasonal pattern by {cycle} was taken out of {_listed(names, 'and')}."
             for cycle, names in seasons.items()
         ]
-        if empty := len(part.labels) - len(part.order):
+        if empty := np.count_nonzero(~part.fitted.sample.layers):
             notes.append(f"Layers without a usable cell are left out: {empty}.")
         return [note for note in notes if note]
 
@@ -202,7 +211,7 @@ class Changes(Printed):
 
 
 def _events(changes: Sequence[_Change], min_size: int) -> list[list[_Change]]:
-    """Group the changes, in order of time. Each group starts with the one that is dated best."""
+    """Group the changes. Each group starts with the one that is dated best."""
     events: list[list[_Change]] = []
     for change in sorted(changes, key=lambda each: (np.ptp(each.interval), each.pvalue)):
         open_events = [e for e in events if all(other.part is not change.part for other in e)]
@@ -211,7 +220,7 @@ def _events(changes: Sequence[_Change], min_size: int) -> list[list[_Change]]:
             nearest.append(change)
         else:
             events.append([change])
-    return sorted(events, key=lambda event: event[0].part.position(event[0].dated.date))
+    return events
 
 
 def _apart(one: _Change, other: _Change) -> int:

@@ -148,7 +148,9 @@ class Part(ABC):
 
     def position(self, label: Any) -> int:
         """A layer's place in `order`."""
-        return int(np.flatnonzero(self.order == self.number(label))[0])
+        if not len(found := np.flatnonzero(self.order == self.number(label))):
+            raise ValueError(f"layer {label} has no estimate of {self.noun}")
+        return int(found[0])
 
     def of_layers(self, order: Array) -> Self:
         """The same part in some of its layers."""

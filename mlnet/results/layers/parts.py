@@ -9,10 +9,14 @@ from mlnet.engine.margins import margins, unit_probe
 from mlnet.engine.sweep import Sides
 from mlnet.inference.covariance.sandwich import Sandwich
 from mlnet.results.fit import FittedModel
+from mlnet.results.layers.coefficient import Coefficient
 from mlnet.results.layers.node_parts import Degrees
 from mlnet.results.layers.part import Part
 from mlnet.results.layers.view import LayerView, without_matrices
 from mlnet.results.layers.volume import Volume
+from mlnet.results.paths import CoefPath
+
+OWN_NAMES = ("volume", "degrees", "connection", "positions")
 
 
 class Parts:
@@ -20,6 +24,7 @@ class Parts:
 
     def __init__(self, fitted: FittedModel, covariance: Sandwich) -> None:
         self._fitted, self._covariance = fitted, covariance
+        self._terms = {_part_name(term): term for term in fitted.layout.varying}
         self._built: dict[str, Part] = {}
 
     @property
@@ -29,6 +34,7 @@ class Parts:
         return [
             "volume",
             *["degrees"] * fitted.model.form.centred,
+            *self._terms,
             *["connection"] * (not without_matrices(fitted)),
         ]
 
@@ -48,7 +54,16 @@ class Parts:
             return Volume(fitted, None if nodes is None else np.sum(nodes.rows, axis=1))
         if name == "degrees":
             return Degrees(fitted, self._information)
+        if name in self._terms:
+            return self.coefficient(self._terms[name])
+        if name in fitted.model.terms or name in fitted.layout.covariates:
+            return self.coefficient(name)
         raise ValueError(f"unknown part {name!r}; {near_matches(name, self.names)}")
+
+    def coefficient(self, term: str) -> Coefficient:
+        """The part of a varying term."""
+        path = CoefPath.of(self._fitted, self._covariance, term)
+        return Coefficient(self._fitted, _part_name(term), term, path)
 
     @cached_property
     def _information(self) -> Sides | None:
@@ -63,3 +78,8 @@ class Parts:
             [unit_probe(surface.source)],
         )
         return Sides(*(side / fitted.plan.diagnostics.dispersion for side in sums.first()))
+
+
+def _part_name(term: str) -> str:
+    """A covariate may be called "volume" too."""
+    return f"{term} (coefficient)" if term in OWN_NAMES else term

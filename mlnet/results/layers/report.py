@@ -147,4 +147,4 @@ def format_number(value: float) -> str:
 
 def format_pvalue(pvalue: float) -> str:
     """One that comes from simulation, whose far tail is an extrapolation."""
-    return "" if np.isnan(pvalue) else "<0.001" if pvalue < 0.001 else f"{pvalue:.3f}"
+    return "" if np.isnan(pvalue) else "<0.001" if pvalue <= 0.001 else f"{pvalue:.3f}"

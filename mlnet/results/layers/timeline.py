@@ -153,11 +153,6 @@ class Timeline:
         edges = [*self.starts, len(self.part.order)]
         return self.part.order[edges[start] : edges[stop]]
 
-    def positions(self, found: Break) -> tuple[int, int]:
-        """The interval for a break's date, as positions in the part's order."""
-        edges = [*self.starts, len(self.part.order)]
-        return int(edges[found.earliest]), int(edges[found.latest + 1] - 1)
-
     def regimes(self, breaks: Sequence[Break]) -> list[Array]:
         """The layers before the first break, and from each break to the next."""
         edges = [0, *(each.date for each in breaks), self.count]
@@ -174,7 +169,7 @@ class Timeline:
         ):
             shift = Shift(shift.values * part.units, shift.errors * part.units, shift.df)
             regimes = Regimes(before, after)
-            first, last = part.labels[part.order[list(self.positions(each))]].tolist()
+            first, last = part.labels[self.layers(each.earliest, each.latest + 1)[[0, -1]]].tolist()
             # A step between two runs of layers is still a step.
             width = 1 + round((each.shape.width - 1) * len(part.order) / self.count)
             date, size = self.labels([each.date]).tolist()[0], part.size(shift, regimes)
