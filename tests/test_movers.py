@@ -137,6 +137,10 @@ def test_a_mover_that_gets_a_dimension_to_itself_is_still_found():
     assert path.diff().abs().idxmax() == YEARS[DATE]
 
 
+def test_so_are_movers_in_a_dimension_too_many():
+    assert found(fitted(moving()[0], (3, 2)).find_movers()) == {0: YEARS[DATE], 1: YEARS[DATE]}
+
+
 def false_alarms(draw, count=40):
     rng, alarms = np.random.default_rng(0), 0
     for _ in range(count):

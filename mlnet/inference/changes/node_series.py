@@ -108,12 +108,13 @@ def drawn_in(positions: Array, matrices: Array) -> Array:
     changes = matrices - mean
     excess = np.zeros_like(positions)
     sizes, axes = np.linalg.eigh(np.mean(changes @ changes.mT, axis=0) - mean @ mean.T)
-    if (axes := axes[:, sizes > 0]).size:
+    steady, axes = with_ones(axes[:, sizes <= 0].T @ positions), axes[:, sizes > 0]
+    if axes.size:
         points = axes.T @ positions
         bulk = np.ones(points.shape[1], dtype=bool)
         for _ in range(ROUNDS):
-            # The concentration steps of the minimum covariance determinant estimator.
-            gaps = points - points[:, bulk].mean(axis=1, keepdims=True)
+            # Concentration steps, as for least trimmed squares, given the other dimensions.
+            gaps = points - points[:, bulk] @ np.linalg.pinv(steady[:, bulk]) @ steady
             scatter = gaps[:, bulk] @ gaps[:, bulk].T
             radii = np.sqrt(np.sum(gaps * (np.linalg.pinv(scatter) @ gaps), axis=0).clip(0))
             bulk = radii <= (edge := np.quantile(radii, BULK))

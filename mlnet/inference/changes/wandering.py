@@ -22,6 +22,8 @@ MAX_PRIOR_DF = 20
 #: An increment, or a layer's distance from its neighbours, is an outlier beyond this multiple of
 #: the node's median squared increment.
 OUTLIER_RATIO = 6.0
+#: A node whose increments have less than this share of its sampling variance does not vary.
+ROUNDING = 1e-8
 #: The variance of the first level, which stands for a flat prior.
 DIFFUSE = 1e8
 
@@ -56,11 +58,14 @@ class Wandering:
     ----------
     values : (T, k, n)
         Centred, and transformed by ``whitening`` and ``1 / scale`` to increments near unit size.
-    walks : (shares,)
+    walks, steps : (shares,) and (T - 1,)
+        Their product is the variance of a step of the walk.
     noise : (T, shares, n)
-        The variances of the walk's steps and of the noise, infinite where a node is absent.
+        The variance of the noise, infinite where a node is absent.
+    weights : (T, n)
+        Each point's precision, were there no walk and no outlier.
     prior : (n,)
-        The prior's sum of squares in every direction, on ``prior_df`` degrees of freedom.
+        The prior's sum of squares in every direction.
     squares : (shares, k, k, n)
         The node's generalised sums of squares, plus the prior's, on ``df`` degrees of freedom.
     log_posterior : (shares, n)
@@ -68,43 +73,50 @@ class Wandering:
     """
 
     def __init__(self, series: NodeSeries, times: Array | None) -> None:
-        (count, self.width, _), present = series.values.shape, series.present
-        self.times = np.zeros(count) if times is None else times
-        self.counts = present.sum(axis=0)
-        self.whitening = _whitening(series.packed()[0])
+        present, self.width = series.present, series.values.shape[1]
+        self.counts, self.whitening = present.sum(axis=0), _whitening(series.packed()[0])
         series = series._replace(values=self.whitening @ series.centred())
-        sampling = reciprocal(series.precisions)
+        sampling = reciprocal(series.precisions) / np.mean(np.linalg.eigvalsh(self.whitening) ** -2)
         typical = _median(sampling, present)
-        volatility = _volatility(series, np.where(present, sampling / typical, 1))
+        relative = np.where(present, sampling / typical, 1)
+        volatility = _volatility(series, relative)
         sizes, outliers = _sizes_and_outliers(series, volatility)
-        variance = np.maximum(sizes.sum(axis=0) / (self.counts - 1), 1e-300)
-        self.prior_df, expected = _variance_prior(variance, typical, self.counts - 1, self.width)
-        # Calmer nodes must not vouch for one that is restless even without its largest increment.
-        others = (sizes.sum(axis=0) - sizes.max(axis=0)) / np.maximum(self.counts - 2, 1)
-        expected = np.maximum(expected, others)
-        self.df = self.prior_df + self.counts - 1
-        moderated = (self.prior_df * expected + (self.counts - 1) * variance) / self.df
-        self.scale = np.sqrt(moderated)
-        self.values, self.prior = series.values / self.scale, self.prior_df * expected / moderated
+        variance = self._moderate(sizes, typical)
+        self.scale = np.sqrt(variance)
+        self.values = series.values / self.scale
+        # A point with a large sampling error is noisier than its volatility says, and so is an
+        # outlier. Sampling error can make up at most half the variance of an increment.
+        unusual = np.minimum(typical / variance, 0.5) * (relative - volatility).clip(0)
+        self.weights = present / (volatility / 2 + unusual)
+        self._set_variances(times, present, volatility, unusual + outliers / variance)
+        self._smooth()
 
-        self.walks = np.zeros(1)
+    def _moderate(self, sizes: Array, sampling: Array) -> Array:
+        """Set the prior, and return each node's variance of an increment, shrunk towards it."""
+        own_df, totals = self.counts - 1, sizes.sum(axis=0)
+        own = np.maximum(totals / own_df, ROUNDING * sampling)
+        prior_df, expected = _variance_prior(own, sampling, own_df, self.width)
+        # Calmer nodes must not vouch for one that is restless even without its largest increment.
+        expected = np.maximum(expected, (totals - sizes.max(axis=0)) / np.maximum(own_df - 1, 1))
+        self.df = prior_df + own_df
+        variance = (prior_df * expected + own_df * own) / self.df
+        self.prior = prior_df * expected / variance
+        return variance
+
+    def _set_variances(
+        self, times: Array | None, present: Array, volatility: Array, extra: Array
+    ) -> None:
+        count = len(present)
+        self.walks, gaps = np.zeros(1), np.zeros(count - 1)
         if times is not None:
             self.walks = np.array([0, *np.geomspace(min(4 / count**2, 0.05), 0.3, 5), 0.6, 1])
+            gaps = np.diff(times)
         # The walk follows the layers' volatility, and not the node's, which its move may change.
         common = np.exp(np.sum(np.log(volatility), axis=1) * reciprocal(present.sum(axis=1)))
-        self.steps = np.diff(self.times) * (common[1:] + common[:-1]) / 2
-        # Even where nodes mostly walk, a point with a large sampling error is that much noisier.
-        share = np.minimum(
-            typical / np.mean(np.linalg.eigvalsh(self.whitening) ** -2) / moderated, 0.5
-        )
-        unusual = share * (sampling / typical - volatility).clip(0)
-        self.weights = present / (volatility / 2 + unusual)
-        walks = self.walks[:, None]
-        noise = (1 + 1e-6 - walks) * volatility[:, None] / 2
-        noise += walks * (volatility - common[:, None]).clip(0)[:, None] / 2
-        noise += (unusual + outliers / moderated)[:, None]
+        self.steps = gaps * (common[1:] + common[:-1]) / 2
+        walked = self.walks[:, None] * np.minimum(volatility, common[:, None])[:, None]
+        noise = ((1 + ROUNDING) * volatility[:, None] - walked) / 2 + extra[:, None]
         self.noise = np.where(present[:, None], noise, np.inf)
-        self._smooth()
 
     def _smooth(self) -> None:
         """Run the Kalman filter forwards and the disturbance smoother backwards."""
