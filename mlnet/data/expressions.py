@@ -38,7 +38,10 @@ class Expression:
         scope = patsy.EvalEnvironment([scope.namespace, _BUILTINS], scope.flags)
         columns = _Columns(data)
         with self._explaining(columns):
-            self._factor = patsy.EvalFactor(ast.unparse(_ExactArithmetic().visit(ast.parse(code))))
+            tree = _ExactArithmetic().visit(ast.parse(code))
+            for name in shift_calls(tree, scope):
+                name.id = f"_{name.id}"
+            self._factor = patsy.EvalFactor(ast.unparse(tree))
             n_passes = self._factor.memorize_passes_needed(self._state, scope)
             transforms = self._state["transforms"]
             transforms |= {name: _Transform(each, used) for name, each in transforms.items()}
@@ -100,6 +103,22 @@ class Expression:
             raise ValueError(
                 f"cannot evaluate the formula at {self.code}: {'; '.join(filter(None, hints))}"
             ) from error
+
+
+def shift_calls(tree: ast.AST, scope: patsy.EvalEnvironment) -> list[ast.Name]:
+    """The calls of ``lag`` and ``lead``, if the scope offers those as ``_lag`` and ``_lead``.
+
+    A column or a number of such a name does not hide them, but the caller's own function does.
+    """
+    called = (node.func for node in ast.walk(tree) if isinstance(node, ast.Call))
+    return [
+        name
+        for name in called
+        if isinstance(name, ast.Name)
+        and name.id in ("lag", "lead")
+        and f"_{name.id}" in scope.namespace
+        and not callable(scope.namespace.get(name.id))
+    ]
 
 
 def spelling(function: str) -> str | None:

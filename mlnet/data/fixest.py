@@ -64,7 +64,9 @@ def _fixed_effects_message(
             continue
         # An identifier of pairs has a value for each pair, or for each unordered one.
         if _determines(data, ends, effect) and _count(data, effect) >= _count(data, ends) / 2:
-            options = ", pair_effects=True"
+            options = (
+                f", pair_effects={'symmetric' if _is_unordered(data, ends, effect) else True!r}"
+            )
         else:
             covariates += " + " + ":".join(f"C({name})" for name in effect)
     labels = ", ".join(f"{role}={name!r}" for role, name in keys.items() if name is not None)
@@ -74,6 +76,11 @@ def _fixed_effects_message(
         f"    MultilayerLSM.from_formula({covariates!r}, data, {labels}, rank=0{options})\n"
         "For a logical 'or' write I(a | b)"
     )
+
+
+def _is_unordered(data: pd.DataFrame, ends: list[Any], effect: list[Any]) -> bool:
+    """Whether an identifier of pairs is the same for the two directions of some pair."""
+    return _count(data, effect) < _count(data, ends)
 
 
 def _count(data: pd.DataFrame, columns: list[Any]) -> int:

@@ -20,9 +20,11 @@ from mlnet.data.formula import (
     response_values,
     term_columns,
 )
+from mlnet.data.lags import Lags
 from mlnet.data.limits import check_dense_size
 from mlnet.data.network import layer_likelihood
 from mlnet.data.table import Placement
+from mlnet.data.times import layer_sequence
 
 
 class Origin(NamedTuple):
@@ -36,6 +38,8 @@ class Origin(NamedTuple):
         How many cells had no row, and what they were taken to be.
     learnt
         Whether a transform in the formula depends on all the rows.
+    n_unshifted
+        How many rows were taken as missing, because they lack a lead or a lag.
     """
 
     formula: str
@@ -44,6 +48,7 @@ class Origin(NamedTuple):
     n_absent: int
     absent: str
     learnt: bool
+    n_unshifted: int = 0
 
 
 class FormulaData(NamedTuple):
@@ -85,7 +90,7 @@ def model_arguments(
     response_name = sides.lhs_termlist[0].name()
     shifts = {
         name: _per_row(data, given[name], name)
-        for name in ("offset", "exposure", "trials")
+        for name in ("offset", "exposure", "trials", "weights")
         if not isinstance(given.get(name), Real | None)
     }
     placement = Placement(
@@ -101,8 +106,17 @@ def model_arguments(
     )
     _, sender, receiver = np.unravel_index(placement.cells, placement.shape)
     counted = (sender != receiver) | bipartite | bool(given.get("self_loops"))
+    sequence, undirected = (
+        layer_sequence(placement.layers, given.get("ordered")),
+        given.get("directed") is False,
+    )
+    lags = Lags(placement.layers, sequence, placement.shape, placement.cells, undirected)
+    scope = lags.added_to(scope)
     response = response_values(response_name, data, counted, scope)
-    used = counted & ~np.isnan(response) & (shifts.get("trials", 1) != 0)
+    used = counted & ~np.isnan(response)
+    used &= (shifts.get("trials", 1) != 0) & (shifts.get("weights", 1) != 0)
+    if (unshifted := used & lags.lacking(sides.rhs_termlist, data, used, scope)).any():
+        response, used = np.where(unshifted, np.nan, response), used & ~unshifted
     if not used.any():
         raise ValueError(f"{response_name} has no value in any row that counts")
     design = covariate_design(sides.rhs_termlist, data, used, scope)
@@ -123,13 +137,21 @@ def model_arguments(
     }
     for name, values in shifts.items():
         arguments[name] = (
-            placement.regressor(values, "the offset")
-            if name == "offset"
+            placement.regressor(values, f"the {name}")
+            if name in ("offset", "weights")
             else placement.total(values, duplicates)
         )
     return (
         arguments,
-        Origin(formula, response_name, keys, placement.n_absent, meaning, design.learnt),
+        Origin(
+            formula,
+            response_name,
+            keys,
+            placement.n_absent,
+            meaning,
+            design.learnt,
+            int(unshifted.sum()),
+        ),
         _formula_data(design.coding, placement.cells, data, given, arguments),
         design.terms,
     )

@@ -21,7 +21,7 @@ from mlnet.engine.source import Cells, Source
 from mlnet.engine.sweep import available_cores, sweep
 from mlnet.engine.tiles import Tile, by_layer
 from mlnet.families import Binomial, Gaussian, Likelihood, likelihood_for
-from mlnet.predictor.pair_effects import PairEffects
+from mlnet.predictor.pair_effects import PairEffects, SymmetricPairEffects
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,13 +92,14 @@ def build_network(
     family: Any,
     *,
     varying: Sequence[str],
-    pair_effects: bool,
+    pair_effects: bool | str,
     directed: bool | None,
     bipartite: bool,
     self_loops: bool,
     offset: Any,
     exposure: Any,
     trials: Any,
+    weights: Any,
     nodes: Any,
     layers: Any,
     ordered: bool | None,
@@ -106,6 +107,8 @@ def build_network(
     """Check the arguments of a model."""
     if bipartite and directed is False:
         raise ValueError("a bipartite network has no reverse edges; leave directed at its default")
+    if bipartite and pair_effects == "symmetric":
+        raise ValueError("a bipartite network has no reverse edges; use pair_effects=True")
     aligned = align(endog, nodes, layers, bipartite, "endog")
     (y, mask), (senders, receivers) = response_cells(aligned, bipartite), aligned.nodes
     layer_labels, axes = aligned.layers, response_axes(endog)
@@ -130,11 +133,15 @@ def build_network(
         )
     if trials is not None:
         trials = _checked_trials(on_cells(trials, "trials"), y, likelihood, checks)
-        if (trials == 0).any():
-            # A cell with no trials is missing.
-            source = replace(
-                source, mask=np.broadcast_to((trials == 0) | (mask is not None and mask), y.shape)
-            )
+    if weights is not None:
+        weights = on_cells(weights, "weights")
+        rule = "weights must be finite and not negative"
+        checks.require(weights, lambda w: np.isfinite(w) & (w >= 0), rule)
+    for counts in (trials, weights):
+        if counts is not None and (counts == 0).any():
+            # A cell with no trials, or no weight, is missing.
+            mask = np.broadcast_to((counts == 0) | (mask is not None and mask), y.shape)
+            source = replace(source, mask=mask)
             checks = _Checks(source, (senders, receivers), layer_labels)
 
     if exog is not None and not isinstance(exog, Mapping):
@@ -158,8 +165,8 @@ def build_network(
         with np.errstate(divide="ignore", invalid="ignore"):
             regressors["offset"] = offset = np.log(exposure) + (0 if offset is None else offset)
 
-    if trials is not None:
-        regressors["trials"] = trials
+    given_counts = {"trials": trials, "weights": weights}
+    regressors |= {name: values for name, values in given_counts.items() if values is not None}
     symmetric = not (directed or bipartite) and checks.is_symmetric(
         regressors, required=directed is not None
     )
@@ -173,9 +180,11 @@ def build_network(
         trials=None if trials is None else np.maximum(checks.zero_where_unused(trials), 1),
         varying=np.ones((len(varying), len(y)), dtype=bool) if varying else None,
         symmetric=symmetric,
-        absorbed=PairEffects(*y.shape[1:]) if pair_effects else AbsorbedEffects(),
+        absorbed=_absorbed_effects(pair_effects, y.shape, symmetric),
         n_jobs=1,
     )
+    if weights is not None:
+        source = _weighted(source, checks.zero_where_unused(weights))
     sequence = layer_sequence(layer_labels, ordered)
     n_missing = n_possible - n_observed
     return Network(
@@ -190,6 +199,24 @@ def build_network(
         n_missing,
         axes,
     )
+
+
+def _absorbed_effects(
+    kind: bool | str, shape: tuple[int, ...], undirected: bool
+) -> AbsorbedEffects:
+    """The pairs of an undirected network have no order, so both kinds of effect are the same."""
+    if kind == "symmetric" and not undirected:
+        return SymmetricPairEffects(shape[1])
+    return PairEffects(*shape[1:]) if kind else AbsorbedEffects()
+
+
+def _weighted(source: Source, weights: Array) -> Source:
+    """The weights are scaled to a mean of one, so that no choice of a fit depends on their unit."""
+    used = weights[weights > 0]
+    if used.min() == used.max():
+        return replace(source, weight_unit=float(used[0]))
+    unit = float(used.mean())
+    return replace(source, weights=np.where(weights > 0, weights / unit, 1.0), weight_unit=unit)
 
 
 def _checked_trials(trials: Array, y: Array, likelihood: Likelihood, checks: "_Checks") -> Array:

@@ -12,6 +12,7 @@ from mlnet.arguments import near_matches
 from mlnet.data.expressions import Expression, plain
 from mlnet.data.formula import coded, product
 from mlnet.data.frame import FormulaData
+from mlnet.data.lags import Lags, has_shifts
 from mlnet.data.network import Network
 
 
@@ -26,7 +27,10 @@ def rebuilt_covariates(
     """The covariates that change in ``cells`` when variables, or whole factors, are given."""
     coding, shape = data.coding, network.source.shape
     scope = patsy.EvalEnvironment([coding.constants, scope.namespace], scope.flags)
-    rows = row_of_cell(network, data)[cells]
+    lags = Lags(
+        network.layers, network.sequence, shape, data.cells, network.source.symmetric, cells
+    )
+    scope, rows = lags.added_to(scope), row_of_cell(network, data)[cells]
     counted = network.source.has_diagonal | (cells // shape[2] % shape[1] != cells % shape[2])
     stacked, differs = {}, {}
     for name in {name for own in coding.inputs.values() if given.keys() & own for name in own}:
@@ -40,6 +44,9 @@ def rebuilt_covariates(
         if own := [differs[name] for name in inputs if name in given]:
             # A cell that had no row lacks the variables that are not given now.
             changed[code] = np.any(own, axis=0) & ((rows >= 0) | (len(own) == len(inputs)))
+            if has_shifts(code, scope) and changed[code].any():
+                # A change in one row reaches the rows of other layers.
+                changed[code][:] = True
     moved = {code for code, where in changed.items() if where.any()} | set_factors.keys()
     columns = {name: parts for name, parts in coding.columns.items() if moved & parts.keys()}
 

@@ -78,6 +78,30 @@ def label_times(labels: pd.Index, order: Array | None = None) -> Array:
     return _standardised(increasing[0] if len(increasing) == 1 else np.arange(len(order)))
 
 
+def layer_clock(labels: pd.Index, order: Array | None) -> Array:
+    """The time of each layer, in the unit in which leads and lags are counted.
+
+    That is the labels' own unit if they are plain numbers, and otherwise the shortest gap.
+    ``order`` is the `layer_sequence`.
+    """
+    if order is None:
+        require_unambiguous(labels)
+        raise ValueError(
+            f"a lead or a lag needs layers in sequence, and labels such as {_examples(labels)} "
+            "give none; list them in order as layers=[...] with ordered=True"
+        )
+    numbers = pd.to_numeric(labels.astype(str), errors="coerce").to_numpy(float)
+    times = np.zeros(len(labels))
+    times[order] = label_times(labels, order)
+    if len(labels) < 2:
+        return times
+    # Codes such as 202012 are numbers too, but are not spaced as their times are.
+    if np.all(np.diff(numbers[order]) > 0) and np.allclose(_standardised(numbers), times):
+        return numbers
+    steps = times / np.diff(times[order]).min()
+    return np.where(np.isclose(steps, steps.round()), steps.round(), steps)
+
+
 def _is_ranked(labels: pd.Index) -> bool:
     return isinstance(labels, pd.CategoricalIndex) and bool(labels.ordered)
 

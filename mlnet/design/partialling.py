@@ -64,7 +64,7 @@ def partial_out(sample: Sample, covariates: Sequence[Array]) -> list[Partialled]
     if not covariates:
         return []
     source, (n_layers, *n_nodes) = sample.source, sample.source.shape
-    bare = replace(source, offset=None, trials=None)
+    bare = replace(source, offset=None, trials=None, weights=None)
     rows, columns = (np.zeros((n_layers, n)) for n in n_nodes)
     coef = np.zeros(source.n_coef + source.absorbed.size)
     zero = Structure.without_dimensions(rows, columns, coef)

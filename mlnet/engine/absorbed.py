@@ -18,9 +18,15 @@ class AbsorbedEffects:
     ----------
     shape
         The shape in which the effects are reported.
+    span_any_matrix
+        Whether they can stand in for any term that is the same in all layers.
+    multiplicity
+        How many entries of the vector of effects are tied to be each one's copy, itself included.
     """
 
     shape: tuple[int, ...] = (0, 0)
+    span_any_matrix = False
+    multiplicity: Array | int = 1
 
     @property
     def size(self) -> int:
@@ -34,7 +40,7 @@ class AbsorbedEffects:
         return np.zeros((1, 1, 1), effects.dtype)
 
     def sums(self, values: Array, tile: Tile) -> Array:
-        """``(size,)``: the sum of a tile's values over the cells of each dummy."""
+        """``(size,)``: the sum of a tile's values over the cells of each dummy, `tied`."""
         return np.zeros(0)
 
     def tied(self, effects: Array) -> Array:
@@ -42,7 +48,10 @@ class AbsorbedEffects:
         return effects
 
     def spanning(self, matrix: Array) -> Array:
-        """``(size,)``: the effects that add an ``(n1, n2)`` matrix to every layer."""
+        """``(size,)``: the effects that add an ``(n1, n2)`` matrix to every layer.
+
+        They are not `tied`, so they may serve only as an offset.
+        """
         return np.zeros(0)
 
     def count_parameters(self, used: Array, n_shared: int, symmetric: bool) -> int:

@@ -27,6 +27,8 @@ class Source:
         `mlnet.engine.coefficients`.
     trials
         Likewise, and at least one. The kernels see the response divided by them.
+    weights, weight_unit
+        Prior weights, positive and of mean one, and what the user's weights are as a multiple.
     mask, has_nan
         The missing cells are those that ``mask`` marks and, if ``has_nan``, those that are NaN.
     symmetric
@@ -65,6 +67,8 @@ class Source:
     n_jobs: int = 1
     narrow: Array | None = None
     varying: Array | None = None
+    weights: Array | None = None
+    weight_unit: float = 1.0
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -88,9 +92,13 @@ class Source:
     @property
     def is_complete(self) -> bool:
         """Whether every cell has weight one, apart from an excluded diagonal."""
-        lacking = (self.mask, self.pairs, self.senders, self.trials)
+        lacking = (self.mask, self.pairs, self.senders, self.trials, self.weights)
         doubled = self.self_loops and self.symmetric
         return not (self.has_nan or doubled) and all(each is None for each in lacking)
+
+    @property
+    def is_weighted(self) -> bool:
+        return self.weights is not None or self.weight_unit != 1
 
     @property
     def side(self) -> float:
@@ -151,7 +159,7 @@ class Source:
         def take(values: Array | None) -> Any:
             return values if values is None or len(values) == 1 else values[layers]
 
-        per_layer = ("y", "narrow", "offset", "trials", "mask", "senders", "receivers")
+        per_layer = ("y", "narrow", "offset", "trials", "weights", "mask", "senders", "receivers")
         return replace(
             self,
             covariates=tuple(take(x) for x in self.covariates),
@@ -186,6 +194,15 @@ class Cells:
     @property
     def trials(self) -> Array | None:
         return None if self.source.trials is None else self._working(self.source.trials)
+
+    @property
+    def prior_weights(self) -> Array | None:
+        return None if self.source.weights is None else self._working(self.source.weights)
+
+    @property
+    def multipliers(self) -> list[Array]:
+        """Any trials and any prior weights, both of which scale a cell's loss."""
+        return [each for each in (self.trials, self.prior_weights) if each is not None]
 
     @cached_property
     def covariates(self) -> list[Array]:
@@ -242,7 +259,7 @@ class Cells:
         return self.blank(np.ones(self.tile.shape, bool))
 
     def weights(self) -> Array:
-        """The weight of each cell in the likelihood."""
+        """How often each cell counts in the likelihood, apart from its `multipliers`."""
         return self.weigh(np.ones(self.tile.shape, self.source.dtype))
 
     def _working(self, values: Array) -> Array:

@@ -85,11 +85,11 @@ class Likelihood(ABC):
     def deviance(self, y: Array, eta: Array) -> Array:
         """The unit deviance."""
 
-    def loglike(self, y: Array, eta: Array, scale: Any) -> Array:
-        """The log-likelihood, but for the binomial coefficient."""
+    def loglike(self, y: Array, eta: Array, scale: Any, weights: Any = 1.0) -> Array:
+        """The log-likelihood under statsmodels' ``var_weights``, but for a binomial coefficient."""
         if isinstance(self.family, Binomial):
-            return -self.deviance(y, eta) / 2 - special.entr(y) - special.entr(1 - y)
-        return np.asarray(self.family.loglike_obs(y, self.mean(eta), scale=np.ravel(scale)[0]))
+            return -weights * (self.deviance(y, eta) / 2 + special.entr(y) + special.entr(1 - y))
+        return np.asarray(self.family.loglike_obs(y, self.mean(eta), weights, np.ravel(scale)[0]))
 
     def sample(self, mean: Array, scale: Any, trials: Array | None, rng: Any) -> Array:
         """Draw one value for each mean."""

@@ -34,8 +34,8 @@ class BinomialLink(Likelihood):
         entropy = 0 if self.known_variance else special.entr(y) + special.entr(1 - y)
         return 2 * (self.loss(y, eta) - entropy)
 
-    def loglike(self, y: Array, eta: Array, scale: Any) -> Array:
-        return -self.loss(y, eta)
+    def loglike(self, y: Array, eta: Array, scale: Any, weights: Any = 1.0) -> Array:
+        return -weights * self.loss(y, eta)
 
 
 class Logit(BinomialLink):

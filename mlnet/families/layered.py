@@ -78,8 +78,12 @@ class Layered(Likelihood):
     def deviance(self, y: Array, eta: Array) -> Array:
         return self._each("deviance", y, eta)
 
-    def loglike(self, y: Array, eta: Array, scale: Any) -> Array:
-        layers = zip(self._kind, y, eta, np.broadcast_to(np.ravel(scale), len(y)), strict=True)
+    def loglike(self, y: Array, eta: Array, scale: Any, weights: Any = 1.0) -> Array:
+        scales, weights = (
+            np.broadcast_to(np.ravel(scale), len(y)),
+            np.broadcast_to(weights, y.shape),
+        )
+        layers = zip(self._kind, y, eta, scales, weights, strict=True)
         return np.array([self._kinds[kind].loglike(*layer) for kind, *layer in layers])
 
     def select(self, layers: slice | Array) -> Likelihood:

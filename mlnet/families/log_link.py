@@ -61,10 +61,10 @@ class PoissonLog(LogLink):
     def deviance(self, y: Array, eta: Array) -> Array:
         return 2 * (special.xlogy(y, y) - y * (eta + 1) + np.exp(eta))
 
-    def loglike(self, y: Array, eta: Array, scale: Any) -> Array:
+    def loglike(self, y: Array, eta: Array, scale: Any, weights: Any = 1.0) -> Array:
         if self.has_scale:
             return super().loglike(y, eta, scale)
-        return -self.loss(y, eta) - special.gammaln(y + 1)
+        return weights * (-self.loss(y, eta) - special.gammaln(y + 1))
 
 
 class GammaLog(LogLink):

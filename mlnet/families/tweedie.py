@@ -72,13 +72,13 @@ class TweedieLog(LogLink):
         one, two = 1 - self._power, 2 - self._power
         return 2 * (self.loss(y, eta) + y**two / (one * two))
 
-    def loglike(self, y: Array, eta: Array, scale: Any) -> Array:
+    def loglike(self, y: Array, eta: Array, scale: Any, weights: Any = 1.0) -> Array:
         """statsmodels' density overflows at powers near 1, so the series is summed in logs."""
         if self.family.eql or not 1 < self._power < 2:
-            return super().loglike(y, eta, scale)
-        y, scale = y.astype(float), np.ravel(scale)[0]
+            return super().loglike(y, eta, scale, weights)
+        y, scale = y.astype(float), np.broadcast_to(np.ravel(scale)[0] / weights, y.shape)
         values = -self.loss(y, eta.astype(float)) / scale
-        values[y > 0] += _log_series(y[y > 0], self._power, scale)
+        values[y > 0] += _log_series(y[y > 0], self._power, scale[y > 0])
         return values
 
     @property
@@ -90,7 +90,7 @@ class TweedieLog(LogLink):
         return self._with(family=Tweedie(var_power=power, eql=self.family.eql))
 
 
-def _log_series(y: Array, power: float, scale: float) -> Array:
+def _log_series(y: Array, power: float, scale: Array) -> Array:
     """The part of the log density of a positive ``y`` that is free of the mean.
 
     It is a sum over the number of gamma variables that add up to ``y`` (Dunn and Smyth 2005). The

@@ -3,7 +3,8 @@
 They are partialled out of the covariates exactly, and out of the positions by giving the matrices
 a weighted mean of zero. What is left is a model without them, whose matrices are reported less
 their mean. For pair effects that is exact where each cell's information is the product of a factor
-for its pair and one for its layer.
+for its pair and one for its layer. Effects that cannot take up the mean matrix leave the matrices
+as they are, and `BlockArrowInverse` partials them out of the positions.
 """
 
 from collections.abc import Sequence
@@ -32,11 +33,14 @@ def partial_out_absorbed(point: Point, coef_directions: Sequence[Array]) -> tupl
     count, n_coef = source.n_common, source.n_coef
     fitted = predictor.structure(point.params)
     mean = np.tensordot(weights / weights.sum(), fitted.connection, 1)
-    at = fitted.with_centred_connection(weights, absorbed)
+    at = fitted.with_centred_connection(weights, absorbed) if absorbed.span_any_matrix else fitted
     moves = np.zeros((count, len(at.coef)))
     for move, direction in zip(moves, coef_directions, strict=True):
-        # When a coefficient moves, so do the effects, and so does the mean latent term in them.
+        # When a coefficient moves, so do the effects, and so does any mean latent term in them.
         step = predictor.structure(direction)
+        if not absorbed.span_any_matrix:
+            move[:] = step.coef
+            continue
         moved = at._replace(connection=step.connection, coef=step.coef)
         move[:] = moved.with_centred_connection(weights, absorbed).coef
         move[n_coef:] += absorbed.spanning(
@@ -63,7 +67,8 @@ def absorbed_bias_score(point: Point, dispersion: float, policy: Policy) -> Arra
     moves nothing but the effects.
     """
     source, fitted = point.problem.source, point.surface
-    variance = source.absorbed.on_cells(dispersion * reciprocal(point.information.absorbed))
+    information = point.information.absorbed * source.absorbed.multiplicity
+    variance = source.absorbed.on_cells(dispersion * reciprocal(information))
 
     def scores(cells: Cells) -> Array:
         limit = policy.max_predictor_variance * fitted.on(cells).unit ** 2

@@ -84,7 +84,7 @@ def diagnose(point: Point, leverage: Leverage, policy: Policy, absorbed: float =
         return Diagnosed(point, leverage, exact_fit, np.zeros_like(point.params))
 
     unevenness = 0.0
-    if likelihood.known_variance:
+    if likelihood.known_variance and source.weights is None:
         dispersion = 1.0
     else:
         by_weight = point.squared_scores / point.total_weight / (1 - mean_leverage)

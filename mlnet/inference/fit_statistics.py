@@ -13,9 +13,18 @@ from mlnet.predictor.blocks import reciprocal
 from mlnet.predictor.factors import on_cells
 
 
+def user_weights(cells: Cells) -> Array:
+    """The prior weights on a tile, in the user's unit."""
+    prior = cells.prior_weights
+    return np.broadcast_to(
+        cells.source.weight_unit * (1 if prior is None else prior), cells.tile.shape
+    )
+
+
 def deviance(surface: FittedPredictor) -> float:
     """The sum of the unit deviances."""
-    return surface.total("deviance") / surface.source.cells_per_observation
+    source = surface.source
+    return surface.total("deviance") * source.weight_unit / source.cells_per_observation
 
 
 def pearson_squares(surface: FittedPredictor) -> Array:
@@ -25,7 +34,8 @@ def pearson_squares(surface: FittedPredictor) -> Array:
         score, weight = surface.residuals(cells)
         return [score**2 * reciprocal(weight) * surface.on(cells).working_scale]
 
-    return layer_sums(surface.source, kernel)[0] / surface.source.cells_per_observation
+    source = surface.source
+    return layer_sums(source, kernel)[0] * source.weight_unit / source.cells_per_observation
 
 
 def loglike(surface: FittedPredictor, scale: float | Array) -> float:
@@ -33,16 +43,13 @@ def loglike(surface: FittedPredictor, scale: float | Array) -> float:
     scales = np.reshape(scale, (-1, 1, 1))
 
     def kernel(cells: Cells) -> list[Array]:
-        y, trials = cells.y, cells.trials
-        values = surface.counted(
-            surface.on(cells).loglike(y, surface.eta(cells), cells.tile.cut(scales)), cells
-        )
+        y, trials, weights = cells.y, cells.trials, user_weights(cells)
+        values = surface.on(cells).loglike(y, surface.eta(cells), cells.tile.cut(scales), weights)
         if trials is not None:
             successes = np.where(trials > 1, y, 0) * trials
-            values -= cells.weigh(
-                np.log1p(trials) + special.betaln(successes + 1, trials - successes + 1)
-            )
-        return [values]
+            choices = np.log1p(trials) + special.betaln(successes + 1, trials - successes + 1)
+            values = trials * values - weights * choices
+        return [cells.weigh(np.where(cells.observed(), values, 0))]
 
     return float(layer_sums(surface.source, kernel).sum()) / surface.source.cells_per_observation
 
@@ -87,10 +94,14 @@ def residuals(surface: FittedPredictor, kind: str) -> Array:
         if kind == "pearson":
             score, weight = surface.unweighted(cells)
             values = np.copysign(
-                score * np.sqrt(likelihood.working_scale * reciprocal(weight)), values
+                score
+                * np.sqrt(likelihood.working_scale * cells.source.weight_unit * reciprocal(weight)),
+                values,
             )
         elif kind == "deviance":
-            values = np.copysign(np.sqrt(trials * likelihood.deviance(y, eta).clip(0)), values)
+            values = np.copysign(
+                np.sqrt(trials * user_weights(cells) * likelihood.deviance(y, eta).clip(0)), values
+            )
         else:
             values *= trials
         return np.where(cells.observed(), values, np.nan)

@@ -74,6 +74,7 @@ def absorbed_variance(estimate: Estimate, absorbed: AbsorbedEffects) -> Array:
         return [fitted.residuals(Cells(fitted.source, cells.tile))[1]]
 
     (information,) = absorbed_sums(replace(fitted.source, absorbed=absorbed), weights)
+    information = information * absorbed.multiplicity
     return absorbed.on_cells(estimate.plan.diagnostics.dispersion * reciprocal(information))
 
 

@@ -116,7 +116,10 @@ def _starting_values(model: Model, earlier: LSMResults | Structure, design: Desi
         ):
             raise ValueError("start_params must have the same nodes, layers, covariates and rank")
         if other.pair_effects != model.pair_effects:
-            raise ValueError("start_params must have pair effects if, and only if, the model has")
+            raise ValueError(
+                "start_params must have pair effects if, and only if, the model has, and of the "
+                "same kind"
+            )
         start, absorbed = fit.structure if fit.absorbed.size else fit.uncorrected, fit.absorbed
         known = dict(zip(earlier.layout.covariates, start.coef, strict=True))
         coef = np.array([known.get(name, 0.0) for name in model.layout.covariates])

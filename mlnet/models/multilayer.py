@@ -39,6 +39,7 @@ from mlnet.models.fitting import build_design
 from mlnet.optimize.newton import Stopping
 from mlnet.optimize.settings import Settings
 from mlnet.policy import Policy
+from mlnet.predictor.pair_effects import SymmetricPairEffects
 from mlnet.results import notes
 from mlnet.results.covariance_types import choose_grouping
 from mlnet.results.lsm import LSMResults
@@ -69,8 +70,9 @@ class MultilayerLSM:
     degree_rank : int, (int, int) or "auto", optional
         The number of factors in the sender and in the receiver effects, equation (5) of the
         paper; ``0`` for no effects at all. By default they are free in every layer.
-    pair_effects : bool
-        One effect for each ordered pair. The matrices are then reported less their mean.
+    pair_effects : bool or "symmetric"
+        One effect for each ordered pair, or for each unordered one. The matrices are then reported
+        less their mean.
     directed : bool, optional
         By default a network is undirected if every layer is symmetric, up to rounding.
     bipartite : bool
@@ -83,6 +85,9 @@ class MultilayerLSM:
         Added to the linear predictor, the exposure as its logarithm.
     trials : array, optional
         For the binomial family, whose response is then the number of successes.
+    weights : array, optional
+        As statsmodels' ``var_weights``: each cell's log-likelihood is multiplied by its weight, as
+        if its variance were divided by it. A cell of weight zero is missing.
     nodes, layers : sequence, optional
         Labels; ``0, 1, ...`` by default. Bipartite nodes are a pair of sequences.
     ordered : bool, optional
@@ -140,7 +145,7 @@ class MultilayerLSM:
         family: Family | Sequence[Family] | Mapping[Any, Family] | None = None,
         varying: Sequence[str] | None = None,
         degree_rank: int | tuple[int, int] | str | None = None,
-        pair_effects: bool = False,
+        pair_effects: bool | str = False,
         directed: bool | None = None,
         bipartite: bool = False,
         self_loops: bool = False,
@@ -148,6 +153,7 @@ class MultilayerLSM:
         offset: Any = None,
         exposure: Any = None,
         trials: Any = None,
+        weights: Any = None,
         nodes: Any = None,
         layers: Any = None,
         ordered: bool | None = None,
@@ -172,12 +178,13 @@ class MultilayerLSM:
             family,
             varying=names(varying, "varying"),
             directed=flag(directed, "directed", optional=True),
-            pair_effects=flag(pair_effects, "pair_effects"),
+            pair_effects=options.pair_effects(pair_effects),
             bipartite=flag(bipartite, "bipartite"),
             self_loops=flag(self_loops, "self_loops"),
             offset=offset,
             exposure=exposure,
             trials=trials,
+            weights=weights,
             nodes=nodes,
             layers=layers,
             ordered=flag(ordered, "ordered", optional=True),
@@ -203,7 +210,11 @@ class MultilayerLSM:
         source, self.network, self.form = network.source, network, form
         self.likelihood, self.family = network.likelihood, network.likelihood.family
         self.endog, self.exog, self.layers = source.y, network.exog, network.layers
-        self.bipartite, self.pair_effects = source.bipartite, bool(source.absorbed)
+        self.bipartite, unordered = (
+            source.bipartite,
+            isinstance(source.absorbed, SymmetricPairEffects),
+        )
+        self.pair_effects: bool | str = "symmetric" if unordered else bool(source.absorbed)
         self.nodes = network.nodes if source.bipartite else network.nodes[0]
         self.directed, self.ordered = not source.symmetric, network.sequence is not None
         options.check_ranks(form, len(self.layers), source.shape[1:], source.symmetric)
@@ -286,7 +297,8 @@ class MultilayerLSM:
         ----------
         formula : str
             A patsy formula, such as ``"trade ~ np.log(dist) + rta"`` or ``"y ~ 1"``. It is Python
-            code, and sees the caller's names.
+            code, and sees the caller's names. ``lag(x, 4)`` and ``lead(x, 4)`` are the same pair's
+            ``x`` in the layer whose label is 4 lower, or higher. A row that has none is missing.
         data : DataFrame
             A pandas, Polars or Arrow table.
         sender, receiver, layer : str
@@ -299,8 +311,9 @@ class MultilayerLSM:
             What to do with several rows for one cell. With ``directed=False``, ``"sum"`` also adds
             the rows of a pair's two directions.
         **kwargs
-            The keywords of the constructor. ``offset``, ``exposure`` and ``trials`` are column
-            names or have one value per row; ``nodes`` and ``layers`` are the full sets of labels.
+            The keywords of the constructor. ``offset``, ``exposure``, ``trials`` and ``weights``
+            are column names or have one value per row; ``nodes`` and ``layers`` are the full sets
+            of labels.
 
         Returns
         -------
@@ -432,7 +445,7 @@ class MultilayerLSM:
         from tqdm import tqdm
 
         if "degree_rank" not in self.unknown or self._mode3:
-            options.choose_method(method, self.form, self.likelihood)
+            options.choose_method(method, self.form, self.network)
         grouping, tol = choose_grouping(self, cov_type, cov_kwds, method), not_negative(tol, "tol")
         if not isinstance(policy := Policy() if policy is None else policy, Policy):
             raise TypeError(f"policy must be an mlnet.Policy; got {policy!r}")
@@ -478,7 +491,7 @@ class MultilayerLSM:
         *optional, last = options.forms_to_try(form, self.unknown, method)
 
         def fit_form(form: ModelShape) -> LSMResults:
-            model, chosen = copy(self), options.choose_method(method, form, self.likelihood)
+            model, chosen = copy(self), options.choose_method(method, form, self.network)
             model.form, model.unknown = form, []
             model.omitted, model.references = terms.left_out(self.network, design)
             sample, estimate = fitting.estimate(model, design, chosen, settings, start)

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from mlnet.arguments import one_of, whole_number
+from mlnet.arguments import flag, one_of, whole_number
+from mlnet.data.network import Network
 from mlnet.design.sample import Sample
 from mlnet.design.shape import ModelShape, Ranks
 from mlnet.engine.source import Source
 from mlnet.engine.sweep import available_cores
 from mlnet.errors import Refusal
-from mlnet.families import Likelihood
 from mlnet.results.lsm import LSMResults
 
 #: From this many cells on, sweeps run in single precision for as long as that is enough.
@@ -24,6 +24,13 @@ def rank_pair(value: Any, argument: str, least: int = 0) -> Ranks:
     if len(pair) != 2:
         raise ValueError(f"{argument} must be an integer or a pair of them; got {value!r}")
     return whole_number(pair[0], argument, least), whole_number(pair[1], argument, least)
+
+
+def pair_effects(value: Any) -> bool | str:
+    """``True``, ``False`` or ``"symmetric"``."""
+    if isinstance(value, str):
+        return one_of(value, ("symmetric", True, False), "pair_effects")
+    return flag(value, "pair_effects")
 
 
 def check_ranks(form: ModelShape, n_layers: int, n_nodes: Sequence[int], symmetric: bool) -> None:
@@ -93,7 +100,7 @@ def forms_to_try(
     return [chosen, free] if "degree_rank" in unknown and method is None else [chosen]
 
 
-def choose_method(method: str | None, form: ModelShape, likelihood: Likelihood) -> str:
+def choose_method(method: str | None, form: ModelShape, network: Network) -> str:
     """The estimator that goes with the class and the degree effects."""
     one_of(method, (None, "joint", "fusion", "published", "mode3"), "method")
     if form.mode3 != (method == "mode3") and method is not None:
@@ -110,11 +117,13 @@ def choose_method(method: str | None, form: ModelShape, likelihood: Likelihood) 
         raise ValueError(
             "method='joint' needs free degree effects; use degree_rank=None, or method='fusion'"
         )
-    if method == "published" and not likelihood.canonical:
+    if method == "published" and not network.likelihood.canonical:
         raise ValueError(
             "method='published' keeps to the paper's canonical links: Gaussian, Poisson and logit; "
             "use method='fusion'"
         )
+    if method == "published" and network.source.is_weighted:
+        raise ValueError("method='published' has no weights, as in the paper; use method='fusion'")
     return method or ("joint" if form.degree_rank is None else "fusion")
 
 
@@ -126,13 +135,13 @@ def check_enough_layers(results: LSMResults) -> None:
     in_errors, likelihood = np.abs(results.bias / results.bse), results.model.likelihood
     if not results.model.pair_effects or likelihood.linear or likelihood.log_link:
         return
-    counts = results.sample.absorbed_counts
-    n_layers = counts[counts > 0].mean()
+    counts = results.sample.absorbed_counts * results.sample.source.absorbed.multiplicity
+    n_cells = counts[counts > 0].mean()
     if (
-        left := np.nanmax(in_errors.to_numpy(), initial=0) / n_layers
+        left := np.nanmax(in_errors.to_numpy(), initial=0) / n_cells
     ) > results.plan.policy.max_bias_left:
         raise Refusal(
-            f"with {n_layers:.0f} layers for each pair, pair effects bias the estimates under this "
+            f"with {n_cells:.0f} observations for each, pair effects bias the estimates under this "
             f"link so much that about {left:.1f} standard errors would be left after the "
             "correction; use pair_effects=False, or the Poisson or Gaussian family"
         )

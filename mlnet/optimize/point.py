@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -54,9 +55,9 @@ class FittedPredictor:
     def unweighted(self, cells: Cells) -> tuple[Array, Array]:
         """`residuals` before the unused cells are set to zero. They are finite in those cells."""
         score, weight = self.on(cells).derivatives(cells.y, self.eta(cells))
-        if (trials := cells.trials) is not None:
-            score *= trials
-            weight *= trials
+        for multiplier in cells.multipliers:
+            score *= multiplier
+            weight *= multiplier
         return self._finite(score, cells), self._finite(weight, cells)
 
     def mean_curvature(self, cells: Cells) -> Any:
@@ -72,11 +73,8 @@ class FittedPredictor:
         return values if self.likelihood.interior is None else np.where(cells.observed(), values, 0)
 
     def counted(self, values: Array, cells: Cells) -> Array:
-        """Multiply per-trial values by the trials and the cell weights; unused cells get zero."""
-        trials = cells.trials
-        return cells.weigh(
-            np.where(cells.observed(), values if trials is None else values * trials, 0)
-        )
+        """Multiply per-trial values by the trials and all weights; unused cells get zero."""
+        return cells.weigh(np.where(cells.observed(), prod(cells.multipliers, start=values), 0))
 
     def terms(self, method: str, cells: Cells) -> Array:
         """The likelihood's ``"loss"`` or ``"deviance"`` in each cell of a tile."""

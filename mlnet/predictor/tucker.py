@@ -51,7 +51,7 @@ class Tucker(Predictor):
     common
         Use one matrix for all layers. It is held fixed, as the positions can absorb any change.
     absorbed, layers : AbsorbedEffects and (T,) bool, optional
-        Effects that absorb the mean matrix of the marked layers, whose matrices then sum to zero.
+        Further effects. If they absorb the mean matrix, those of the marked layers sum to zero.
     """
 
     #: Whether each node has its own effect in each layer, and whether positions are centred.
@@ -68,7 +68,8 @@ class Tucker(Predictor):
     ) -> None:
         super().__init__([part.shape for part in like])
         self.nodes, self.symmetric, self.common = nodes, symmetric, common
-        self._absorbed, self.centred_layers = absorbed, layers if absorbed else None
+        self._absorbed = absorbed or AbsorbedEffects()
+        self.centred_layers = layers if self._absorbed.span_any_matrix else None
 
     def with_weights(self, nodes: Sides) -> Self:
         """The same predictor under another normalisation of the positions."""
@@ -130,7 +131,10 @@ class Tucker(Predictor):
 
     def retract(self, params: Array) -> Array:
         structure = self.structure(params)
-        if self._absorbed and self.centred_layers is not None:
+        if self._absorbed:
+            coef, effects = np.split(structure.coef, [-self._absorbed.size])
+            structure = structure._replace(coef=np.append(coef, self._absorbed.tied(effects)))
+        if self.centred_layers is not None:
             structure = structure.with_centred_connection(1.0 * self.centred_layers, self._absorbed)
         return self.join(self.tie(structure.standardized(*self.nodes)))
 

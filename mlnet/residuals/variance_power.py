@@ -62,6 +62,8 @@ def residual_table(surface: FittedPredictor, averages: Array, rows: Array) -> Re
         log_mean = np.clip(surface.eta(cells) - level, GRID[0], GRID[-1])
         y, weights = cells.y, cells.weights()[used]
         squares = weights * np.square(y * np.exp(-log_mean - level) - 1)[used]
+        if (prior := cells.prior_weights) is not None:
+            squares *= prior[used]
         # Each cell is shared between its two nearest points, so the table is continuous in the fit.
         place = (log_mean[used] - GRID[0]) / (GRID[1] - GRID[0])
         below = np.minimum(place.astype(int), len(GRID) - 2)

@@ -58,10 +58,17 @@ def pair_effects(fitted: FittedModel) -> pd.DataFrame:
     if fitted.pair_effects is None:
         raise AttributeError("the model has no pair effects; give it pair_effects=True")
     sample = fitted.sample
-    values = _with_limits(
-        fitted.pair_effects.ravel(), sample.absorbed_counts > 0, sample.absorbed_limits
-    )
+    values = sample.source.absorbed.tied(fitted.pair_effects.ravel())
+    values = _with_limits(values, sample.absorbed_counts > 0, sample.absorbed_limits)
     return pd.DataFrame(values.reshape(fitted.pair_effects.shape), *fitted.model.network.nodes)
+
+
+def pair_asymmetry(fitted: FittedModel) -> pd.DataFrame:
+    """The part of the mean latent term that symmetric pair effects leave."""
+    if fitted.pair_effects is None or fitted.model.pair_effects != "symmetric":
+        raise AttributeError("only a model with pair_effects='symmetric' has this term")
+    values = (fitted.pair_effects - fitted.pair_effects.T) / 2
+    return pd.DataFrame(values, *fitted.model.network.nodes)
 
 
 def _with_limits(values: Array, known: Array, limits: Array) -> Array:

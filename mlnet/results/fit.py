@@ -58,7 +58,11 @@ class FittedModel:
     def covariance(self, grouping: Grouping) -> Sandwich:
         """The covariance of the estimates when the cells are grouped in this way."""
         if grouping.cov_type == "nonrobust":
-            grouping = grouping._replace(scale=self.layer_scales / self.likelihood.working_scale)
+            grouping = grouping._replace(
+                scale=self.layer_scales
+                / self.likelihood.working_scale
+                / self.sample.source.weight_unit
+            )
         with serial_blas():
             return Sandwich(
                 self.estimate.influence, self.estimate.structure, grouping, self.plan.policy
@@ -120,6 +124,8 @@ class FittedModel:
                 layer_means(side.T, active.T)
                 for side, active in zip(structure.effects, self.sample.active, strict=True)
             )
+            if self.model.pair_effects == "symmetric":
+                rows = columns = (rows + columns) / 2
             pairs = pairs + rows + columns.T
             structure = structure._replace(
                 sender_effects=structure.sender_effects - rows.T,
@@ -134,7 +140,7 @@ class FittedModel:
 
     @property
     def pair_effects(self) -> Array | None:
-        """``(n1, n2)``, if the model has them."""
+        """``(n1, n2)``, if the model has them. They include all of the mean latent term."""
         return self.reported[1]
 
     @property

@@ -62,7 +62,7 @@ def set_aside(fitted: FittedModel) -> str:
             if fitted.model.form.mode3
             else "nodes with no edge (or every edge) in a layer"
         )
-        whose += ", or of such pairs" * fitted.model.pair_effects
+        whose += ", or of such pairs" * bool(fitted.model.pair_effects)
         whose += ", whose effect is infinite"
         if fitted.estimate.orthogonality is not None:
             whose += ", or of nodes with too few cells in a layer for the published method"
@@ -70,6 +70,8 @@ def set_aside(fitted: FittedModel) -> str:
     note = f"Set aside: {'; '.join(parts) or 'nothing'}."
     if (origin := fitted.model.origin) and origin.n_absent:
         note += f" {origin.n_absent:,} cells without a row were taken as {origin.absent}."
+    if origin and origin.n_unshifted:
+        note += f" {origin.n_unshifted:,} rows are missing for lack of a lead or a lag."
     return note
 
 

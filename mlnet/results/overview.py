@@ -81,12 +81,14 @@ def _header(results: "LSMResults", shown: Array) -> Table:
         for m, _ in model.likelihood.members
     }
     effects = "free" if model.degree_rank is None else f"rank {_ranks(model.degree_rank)}"
-    effects += ", and by pair" * model.pair_effects
+    effects += {False: "", True: ", and by pair", "symmetric": ", unordered pairs"}[
+        model.pair_effects
+    ]
     scales = results.fitted.layer_scales
     if isinstance(results.family, list):
         scales = scales[results.sample.layers]
     left = {
-        "Dep. Variable": model.endog_names,
+        "Dep. Variable": model.endog_names + ", weighted" * network.source.is_weighted,
         "Family": families.pop() if len(families) == 1 else f"{len(families)}, by layer",
         "Method": results.method,
         "Network": "bipartite"

@@ -15,7 +15,7 @@ from mlnet.engine.source import Cells
 from mlnet.engine.sweep import gathered
 from mlnet.engine.tiles import mirrored
 from mlnet.errors import Refusal
-from mlnet.families import Likelihood
+from mlnet.families import Likelihood, Poisson
 from mlnet.inference import fit_statistics
 from mlnet.inference.covariance.sandwich import Sandwich
 from mlnet.inference.prediction import EffectPatterns, absorbed_variance, predictor_variances
@@ -175,6 +175,7 @@ def simulate(fitted: FittedModel, rng: Any) -> Array:
     observed = gathered(source, Cells.observed, bool) & ~np.isnan(means)
     drawn = np.full(source.shape, np.nan)
     scales = np.broadcast_to(fitted.layer_scales, source.shape)
+    weights = gathered(source, fit_statistics.user_weights)
     for member, layers in fitted.likelihood.members:
         cells = np.zeros_like(observed)
         cells[layers] = observed[layers]
@@ -182,7 +183,12 @@ def simulate(fitted: FittedModel, rng: Any) -> Array:
         if source.trials is not None:
             trials = np.broadcast_to(source.trials, source.shape)[cells]
         # Not every generator takes a mean of exactly zero.
-        drawn[cells] = member.sample(means[cells] + 1e-300, scales[cells], trials, rng)
+        mean, own = means[cells] + 1e-300, weights[cells]
+        if isinstance(member.family, Poisson):
+            # A rate over as many periods as the weight says has the variance that the fit assumes.
+            drawn[cells] = member.sample(mean * own, 1.0, trials, rng) / own
+        else:
+            drawn[cells] = member.sample(mean, scales[cells] / own, trials, rng)
     return drawn if fitted.model.directed else mirrored(drawn)
 
 

@@ -25,7 +25,7 @@ class Model(Protocol):
     directed: bool
     bipartite: bool
     ordered: bool
-    pair_effects: bool
+    pair_effects: bool | str
     #: For a model from a table: how it was read, and what predictions need of it.
     origin: Origin | None
     formula_data: FormulaData | None

@@ -33,12 +33,13 @@ from mlnet.inference.estimate import Estimate
 from mlnet.inference.expansions.base import Orthogonality
 from mlnet.inference.influence.base import Blocks, Directions, Influence, SharedInfluence
 from mlnet.inference.influence.jacobian import Jacobian, PartialledJacobian
-from mlnet.inference.influence.varying_scores import PairShifts, VaryingScores
+from mlnet.inference.influence.pair_shifts import PairShifts
+from mlnet.inference.influence.varying_scores import VaryingScores
 from mlnet.inference.leverage import Leverage
 from mlnet.inference.plan import Plan
 from mlnet.optimize.point import FittedPredictor
 from mlnet.policy import Policy
-from mlnet.predictor.pair_effects import PairEffects
+from mlnet.predictor.pair_effects import PairEffects, SymmetricPairEffects
 from mlnet.predictor.structure import Structure
 from mlnet.results.changes import Change
 from mlnet.results.layers.comparisons import Differences
@@ -137,6 +138,9 @@ SPARSE_LAYERS = record(
 ABSORBED = one_of(
     none=record(AbsorbedEffects),
     pairs=Codec(lambda effects: effects.shape, lambda shape: PairEffects(*shape), PairEffects),
+    symmetric_pairs=Codec(
+        lambda effects: effects.shape[0], SymmetricPairEffects, SymmetricPairEffects
+    ),
 )
 PRECISION = Codec(
     lambda dtype: np.dtype(dtype).name, {"float32": np.float32, "float64": np.float64}.__getitem__
@@ -148,6 +152,8 @@ SOURCE = record(
     varying="varying",
     offset="offset",
     trials="trials",
+    weights="weights",
+    weight_unit="weight_unit",
     missing="mask",
     has_nan="has_nan",
     self_loops="self_loops",
@@ -203,6 +209,7 @@ ORIGIN = record(
     n_absent="n_absent",
     absent="absent",
     stateful="learnt",
+    n_unshifted="n_unshifted",
 )
 CODING = record(
     Coding,
@@ -239,7 +246,9 @@ JACOBIAN = record(
     free_effects="free_effects",
     n_coef="n_coef",
 )
-PARTIALLED = record(PartialledJacobian, jacobian=("jacobian", JACOBIAN), slopes="slopes")
+PARTIALLED = record(
+    PartialledJacobian, jacobian=("jacobian", JACOBIAN), slopes="slopes", shifts="shifts"
+)
 PAIR_SHIFTS = record(PairShifts, jacobian=("jacobian", JACOBIAN), shifts="shifts", slopes="slopes")
 VARYING_SCORES = record(
     VaryingScores,

@@ -159,5 +159,7 @@ def _emptied(source: Source) -> Source:
         bipartite=source.bipartite,
         absorbed=source.absorbed,
         varying=source.varying,
+        weights=None if source.weights is None else nothing,
+        weight_unit=source.weight_unit,
         dropped=True,
     )

@@ -163,6 +163,8 @@ def _fit_as_truth(results: LSMResults) -> Truth:
     model, source = results.model, results.sample.source
     if results.layout.varying:
         raise Refusal("a fit with varying terms cannot be a design; write them with C(layer)")
+    if source.is_weighted or model.pair_effects == "symmetric":
+        raise Refusal("a fit with weights or symmetric pair effects cannot be a design")
     unused = ~gathered(source, Cells.observed, bool)
     return Truth(
         results.fitted.structure,

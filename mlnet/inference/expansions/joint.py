@@ -55,7 +55,10 @@ class JointExpansion(Expansion):
         jacobian = Jacobian.at(own, point.params, len(common))
         variance = predictor_variance(point, blocks.factor_variances())
         leverage = Leverage(variance, policy.max_leverage)
-        absorbed = np.count_nonzero(sample.absorbed_counts) / sample.counts.rows.sum()
+        absorbed = (
+            np.sum((sample.absorbed_counts > 0) / sample.source.absorbed.multiplicity)
+            / sample.counts.rows.sum()
+        )
         fit = diagnose(whole, leverage, policy, absorbed)
 
         entries = np.prod(self.form.rank) * (policy.sparse_layers and not self.form.common)
@@ -80,8 +83,16 @@ class JointExpansion(Expansion):
         return Point(replace(problem, predictor=predictor), predictor.retract(point.params))
 
     def read(self, params: Sequence[Array]) -> Structure:
-        structure = self._predictor.plain(params[0])
+        structure, absorbed = self._predictor.plain(params[0]), self.sample.source.absorbed
+        if self._has_mean_matrix:
+            structure = structure.with_centred_connection(1.0 * self.sample.layers, absorbed)
         return structure.standardized(*self.node_weights, centred=self.form.centred)
+
+    @property
+    def _has_mean_matrix(self) -> bool:
+        """Whether it is estimated beside absorbed effects. It is still reported as part of them."""
+        absorbed = self.sample.source.absorbed
+        return bool(absorbed) and not absorbed.span_any_matrix and any(self.form.rank)
 
     def position_variances(self, structure: Structure) -> Sides:
         sides = zip((self._blocks.senders, self._blocks.receivers), self.form.rank, strict=True)
@@ -98,7 +109,10 @@ class JointExpansion(Expansion):
         if self._needs_factors() or plan.takes_exact_influence(
             needed, *exact_cost(jacobian), policy
         ):
-            factored = BlockArrowInverse(point, jacobian, plan.pairs_persist(diagnostics, policy))
+            observed, absorbed = plan.pairs_persist(diagnostics, policy), source.absorbed
+            factored = BlockArrowInverse(
+                point, jacobian, observed, absorbed if self._has_mean_matrix else None
+            )
         if source.varying is not None:
             varying = VaryingFit(WithinLayers(point, jacobian, factored), factored, source.absorbed)
         if factored is not None:
@@ -119,19 +133,21 @@ class JointExpansion(Expansion):
                 directions = coefficient_directions(point, free)
         influence = joint_influence(self._fit, reported, directions, free, factored, policy)
         influence = varying.added_to(influence, free) if varying else influence
-        layers = self._predictor.centred_layers
+        layers = self.sample.layers if source.absorbed else None
         return replace(influence, jackknife_scores=scores, centred_layers=layers)
 
     def _needs_factors(self) -> bool:
-        """Varying coefficients beside absorbed effects have no blockwise influence."""
+        """Varying coefficients or a mean matrix beside absorbed effects need the exact form."""
         source, policy = self.sample.source, self.policy
-        if source.varying is None or not source.absorbed:
+        if not source.absorbed or (source.varying is None and not self._has_mean_matrix):
             return False
         if not plan.takes_exact_influence(True, *exact_cost(self._fit.jacobian), policy):
+            what, way_out = "varying terms with pair effects", "multiply the term by C(layer)"
+            if self._has_mean_matrix:
+                what, way_out = "positions with symmetric pair effects", "use pair_effects=True"
             raise Refusal(
-                "varying terms with pair effects need the exact covariance, which this policy or "
-                "the size of the data rules out; allow it with policy=mlnet.Policy(influence="
-                "'exact'), or write the term as an interaction with C(layer)"
+                f"{what} need the exact covariance, which the policy or the size of the data rules "
+                f"out; allow it with policy=mlnet.Policy(influence='exact'), or {way_out}"
             )
         return True
 

@@ -12,13 +12,18 @@ import numpy as np
 from scipy import linalg
 
 from mlnet._typing import Array
+from mlnet.engine.absorbed import AbsorbedEffects
 from mlnet.engine.sweep import sweep
 from mlnet.engine.tiles import whole_layers
 from mlnet.inference.influence.elimination import JITTER, eliminate
-from mlnet.inference.influence.jacobian import Jacobian
+from mlnet.inference.influence.jacobian import Jacobian, PartialledJacobian
+from mlnet.inference.influence.pair_shifts import PairRegression
 from mlnet.optimize.point import Point
 from mlnet.predictor.blocks import Invariances, reciprocal
 from mlnet.predictor.tucker import Tucker
+
+#: The error allowed in a parameter's information when pair effects are partialled out, as a share.
+SHIFT_TOLERANCE = 1e-7
 
 
 def exact_cost(jacobian: Jacobian) -> tuple[float, float]:
@@ -51,9 +56,18 @@ class BlockArrowInverse:
         The residuals' part of the Hessian between the matrices and the shared parameters, and
         ``shared_inverse`` with all such parts counted. Unless ``observed``, that part is taken
         at its mean of zero.
+    shifts : (n1, n2, G)
+        If ``absorbed`` effects are given, which the point holds as an offset: how they move with
+        the shared parameters. The slopes and the inverses then allow for that.
     """
 
-    def __init__(self, point: Point, jacobian: Jacobian, observed: bool) -> None:
+    def __init__(
+        self,
+        point: Point,
+        jacobian: Jacobian,
+        observed: bool,
+        absorbed: AbsorbedEffects | None = None,
+    ) -> None:
         source, predictor = point.problem.source, point.problem.predictor
         assert isinstance(predictor, Tucker)
         self.source, self.jacobian, self.observed = source, jacobian, observed
@@ -69,6 +83,9 @@ class BlockArrowInverse:
             residual_part += sums[1]
         self.score, self.weight, self.own_inverse, self.slopes, self.curvature = stored[:5]
         self.own_variance, self.mirror_covariance = stored[5:]
+        self.shifts: Array | None = None
+        if absorbed is not None:
+            self._partial_out(absorbed, information, residual_part)
 
         invariances = predictor.pattern(predictor.structure(point.params)).invariances
         constraints = linalg.block_diag(
@@ -86,6 +103,26 @@ class BlockArrowInverse:
         except np.linalg.LinAlgError:
             # Only short of a maximum, or along a direction that is flat to rounding.
             self.curvature[:] = 0
+
+    def pair_regression(self, absorbed: AbsorbedEffects) -> PairRegression:
+        return PairRegression(self.source, absorbed, self.jacobian, self.weight, self.own_inverse)
+
+    def _partial_out(
+        self, absorbed: AbsorbedEffects, information: Array, residual_part: Array
+    ) -> None:
+        """Update the slopes, and both parts of the Schur complement in place."""
+        regression = self.pair_regression(absorbed)
+        sums = regression.sums(PartialledJacobian(self.jacobian, self.slopes))
+        shifts = regression.solve(sums, SHIFT_TOLERANCE * np.diag(information))
+        moved = regression.functions(shifts)
+        half = (sums + regression.sums(moved) / 2) @ shifts.T
+        information += half + half.T
+        half = np.tensordot(
+            self.curvature, moved.slopes[:, : self.jacobian.n_entries], ((0, 1), (0, 1))
+        )
+        residual_part += half + half.T
+        self.slopes += moved.slopes
+        self.shifts = moved.shifts
 
     @property
     def observed_slopes(self) -> Array:

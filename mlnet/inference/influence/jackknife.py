@@ -33,7 +33,7 @@ def jackknife_scores(
     coefficients are further own parameters, as `VaryingFit.as_own_parameters` gives them.
     """
     bipartite, damping = factored.source.bipartite, policy.hat_damping
-    partialled = PartialledJacobian(factored.jacobian, factored.slopes)
+    partialled = PartialledJacobian(factored.jacobian, factored.slopes, factored.shifts)
 
     def reverse(values: Array) -> Array:
         # A bipartite cell is its own pair. It stands in for a reverse with which it shares nothing.

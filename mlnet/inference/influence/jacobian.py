@@ -111,11 +111,13 @@ class PartialledJacobian(NamedTuple):
     """The Jacobian in the shared parameters, with each layer's own ones partialled out.
 
     As in the Frisch-Waugh-Lovell theorem, ``slopes`` are the ``(T, m, G)`` coefficients of the
-    shared columns on the own ones. These are `CellFunctions` on tiles through all layers.
+    shared columns on the own ones. These are `CellFunctions` on tiles through all layers. Any
+    ``shifts``, ``(n1, n2, G)``, are added in every layer, to partial out pair effects too.
     """
 
     jacobian: Jacobian
     slopes: Array
+    shifts: Array | None = None
 
     def at_pairs(self, senders: Array, receivers: Array, source: Source) -> Array:
         """``(a, b, T, G)``: its rows for two ``(a, b)`` arrays of nodes."""
@@ -128,6 +130,8 @@ class PartialledJacobian(NamedTuple):
         if jacobian.free_effects:
             result -= rows[senders]
             result -= columns[receivers]
+        if self.shifts is not None:
+            result += self.shifts[senders, receivers][..., None, :]
         by_sender, by_receiver, by_coef = jacobian.split_shared(np.moveaxis(result, -1, 0))
         a, b = np.indices(senders.shape)
         by_sender[:, senders, a, b] += jacobian.positions.rows.transpose(1, 2, 0)[:, receivers]
@@ -144,6 +148,8 @@ class PartialledJacobian(NamedTuple):
     def through_layers(self, cells: Cells, scores: Array) -> Array:
         jacobian, (_, rows, columns) = self.jacobian, cells.tile
         result = jacobian.own_through_layers(self.slopes, cells.tile, scores)
+        if self.shifts is not None:
+            result -= scores.sum(axis=0)[..., None] * self.shifts[rows, columns]
         result = np.moveaxis(np.negative(result, out=result), -1, 0)
 
         sender, receiver, coef = jacobian.split_shared(result)

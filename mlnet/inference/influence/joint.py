@@ -176,7 +176,7 @@ def _exact_part(factored: BlockArrowInverse, derivative: Blocks) -> SharedInflue
         derivative.sender @ sender.swapaxes(0, 1),
         derivative.receiver @ receiver.swapaxes(0, 1),
     )
-    return SharedInfluence(PartialledJacobian(jacobian, slopes), coef, response)
+    return SharedInfluence(PartialledJacobian(jacobian, slopes, factored.shifts), coef, response)
 
 
 def _node_counts(fit: JointFit) -> list[int]:

@@ -33,9 +33,8 @@ from mlnet.inference.influence.base import (
     SharedInfluence,
 )
 from mlnet.inference.influence.block_arrow import BlockArrowInverse
-from mlnet.inference.influence.jacobian import Jacobian
+from mlnet.inference.influence.jacobian import Jacobian, PartialledJacobian
 from mlnet.inference.influence.layers import layer_directions, layer_inverse
-from mlnet.inference.influence.varying_pairs import PairFit
 from mlnet.inference.influence.varying_scores import VaryingScores
 from mlnet.optimize.demean import fit_effects
 from mlnet.optimize.point import Point
@@ -45,6 +44,9 @@ from mlnet.predictor.node_blocks import PositionedBlocks
 #: The blockwise influence leaves out the positions' part in the error of a combination of varying
 #: coefficients if it is below this share of the variance.
 NEGLIGIBLE_SHARE = 0.005
+#: The error allowed in a coefficient's information when pair effects are partialled out, as a
+#: share. It is far below the share at which a coefficient counts as collinear.
+PAIR_TOLERANCE = 1e-10
 
 
 class WithinLayers:
@@ -174,35 +176,62 @@ class VaryingFit:
     ) -> None:
         self.within, self._factored = within, factored
         self._information = block_diagonal(within.information, within.kept)
-        self._scores, self._pairs = VaryingScores(within.residuals, within.kept), None
+        self._scores = VaryingScores(within.residuals, within.kept)
         if factored is None:
             return
-        self._plain_cross = self._cross = self._shared_cross(factored.slopes)
+        self._plain_cross = self._shared_cross(factored, factored.slopes)
         if absorbed:
-            self._pairs = pairs = PairFit(factored, absorbed, self._scores, self._cross)
-            self._scores, self._information = pairs.scores, self._information + pairs.information
-            self._cross = self._cross + pairs.shared_cross(factored.slopes)
-        lost = self._cross @ factored.shared_inverse @ self._cross.T
-        _check_identified(self._information - lost, within)
+            self._partial_out(factored, absorbed)
+        self._cross = self._shared_cross(factored, factored.slopes)
+        left = self._information - self._cross @ factored.shared_inverse @ self._cross.T
+        _check_identified(left, within)
         self._use_observed_hessian(factored)
 
-    def _shared_cross(self, slopes: Array) -> Array:
-        """``(coefficients, G)``: ``B'`` for the shared parameters, before any absorbed effects."""
+    def _partial_out(self, factored: BlockArrowInverse, absorbed: AbsorbedEffects) -> None:
+        """Add to each coefficient's covariate the effects that make it orthogonal to them."""
+        regression = factored.pair_regression(absorbed)
+        own = regression.sums(self._scores)
+        shared = regression.sums(
+            PartialledJacobian(factored.jacobian, factored.slopes, factored.shifts)
+        )
+        steps = factored.shared_inverse @ shared
+        shifts = regression.solve(
+            own - self._plain_cross @ steps,
+            PAIR_TOLERANCE * np.diag(self._information),
+            lambda shifts: shifts @ shared.T @ steps,
+        )
+        moved = regression.functions(shifts)
+        half = (own + regression.sums(moved) / 2) @ shifts.T
+        self._information = self._information + half + half.T
+        self._scores = self._scores._replace(pairs=moved)
+
+    def _shared_cross(self, factored: BlockArrowInverse, slopes: Array) -> Array:
+        """``(coefficients, G)``: ``B'`` for the shared parameters."""
         within, count = self.within, self.within.jacobian.n_coef
         parts = list(map(_flat, within.with_positions(within.covariates)))
         parts.append(
             within.cross_information(lambda cells: np.stack(cells.covariates, axis=1)[:, :count])
         )
-        return within.listed(np.concatenate(parts, axis=2) - within.own_sums @ slopes)
+        cross = np.concatenate(parts, axis=2) - within.own_sums @ slopes
+        if factored.shifts is not None:
+            weighted = within.covariates(self._all_cells) * factored.weight[:, None]
+            cross += np.tensordot(weighted, factored.shifts, 2)
+        if (pairs := self._scores.pairs) is None:
+            return within.listed(cross)
+        shared = PartialledJacobian(factored.jacobian, slopes, factored.shifts)
+        by_pair = shared.through_layers(self._all_cells, factored.weight)
+        return within.listed(cross) + np.tensordot(by_pair, pairs.shifts, 2).T
+
+    @property
+    def _all_cells(self) -> Cells:
+        source = self.within.point.problem.source
+        return Cells(source, whole_tile(source.shape))
 
     def _use_observed_hessian(self, factored: BlockArrowInverse) -> None:
         """As `BlockArrowInverse` does, keep to the expected one if the other is not definite."""
         if not factored.curvature.any():
             return
-        slopes = factored.observed_slopes
-        cross = self._shared_cross(slopes) + (
-            self._pairs.shared_cross(slopes) if self._pairs else 0
-        )
+        cross = self._shared_cross(factored, factored.observed_slopes)
         left = self._information - cross @ factored.observed_inverse @ cross.T
         if np.linalg.eigvalsh(left)[0] > 0:
             self._cross = cross
@@ -211,12 +240,12 @@ class VaryingFit:
 
     def as_own_parameters(self) -> tuple[Array, Array]:
         """``x`` made orthonormal, ``(T, q, n1, n2)``, and its ``B'``, ``(T, q, G)``."""
-        within, source = self.within, self.within.point.problem.source
+        within = self.within
         unused = np.eye(len(within.kept)) * ~within.kept.T[:, None]
         root = np.linalg.inv(np.linalg.cholesky(within.information + unused))
         cross = np.zeros((*within.kept.shape, self._plain_cross.shape[1]))
         cross[within.kept] = self._plain_cross
-        values = within.residuals.on(Cells(source, whole_tile(source.shape)))
+        values = within.residuals.on(self._all_cells)
         return np.einsum("tab,tbij->taij", root, values), root @ cross.swapaxes(0, 1)
 
     def added_to(self, influence: Influence, free: Array) -> Influence:
@@ -257,7 +286,10 @@ class VaryingFit:
         listed = within.listed(within.cross_information(functions.on))
         result = np.zeros((within.kept.shape[1], *listed.shape[::-1]))
         result[np.nonzero(within.kept)[1], :, np.arange(len(listed))] = listed
-        return result + self._pairs.cross_information(functions) if self._pairs else result
+        if (pairs := self._scores.pairs) is not None and self._factored is not None:
+            weighted = functions.on(self._all_cells) * self._factored.weight[:, None]
+            result += np.tensordot(weighted, pairs.shifts, 2)
+        return result
 
     def _extended(
         self, shared: SharedInfluence, cross: Array, inverse: Array, remaining: Array, direct: Array

@@ -7,37 +7,7 @@ import numpy as np
 from mlnet._typing import Array
 from mlnet.engine.source import Cells
 from mlnet.inference.influence.base import CellFunctions, Directions, Influence
-from mlnet.inference.influence.jacobian import Jacobian
-
-
-class PairShifts(NamedTuple):
-    """What pair effects add to each of ``P`` functions: a matrix, less its fit in every layer.
-
-    Attributes
-    ----------
-    shifts : (n1, n2, P)
-    slopes : (T, m, P)
-        Their coefficients on each layer's own parameters.
-    """
-
-    jacobian: Jacobian
-    shifts: Array
-    slopes: Array
-
-    def on(self, cells: Cells) -> Array:
-        layers, rows, columns = cells.tile
-        matrix, by_row, by_column = (p.mT for p in self.jacobian.split_own(self.slopes[layers]))
-        values = -np.tensordot(matrix, self.jacobian.entries[:, rows, columns], 1)
-        values += np.moveaxis(self.shifts[rows, columns], -1, 0)
-        values -= by_row[:, :, rows, None]
-        values -= by_column[:, :, None, columns]
-        return values
-
-    def through_layers(self, cells: Cells, scores: Array) -> Array:
-        _, rows, columns = cells.tile
-        errors = scores.sum(axis=0)[..., None] * self.shifts[rows, columns]
-        errors -= self.jacobian.own_through_layers(self.slopes, cells.tile, scores)
-        return np.moveaxis(errors, -1, 0)
+from mlnet.inference.influence.pair_shifts import PairShifts
 
 
 class VaryingScores(NamedTuple):

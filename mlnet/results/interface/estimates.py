@@ -186,8 +186,21 @@ class Estimates(Results):
 
     @cached_property
     def pair_effects(self) -> pd.DataFrame:
-        """Senders by receivers. Each node's degree effects then have mean zero over the layers."""
+        """Senders by receivers.
+
+        Each node's degree effects then have mean zero over the layers; with symmetric effects, the
+        sum of its two degree effects has.
+        """
         return effects.pair_effects(self.fitted)
+
+    @cached_property
+    def pair_asymmetry(self) -> pd.DataFrame:
+        """With symmetric pair effects, the antisymmetric part of the mean latent term.
+
+        The matrices are reported less their mean, and the pair effects hold only the symmetric part
+        of that mean's term. This is the rest of the linear predictor. It is zero at rank 0.
+        """
+        return effects.pair_asymmetry(self.fitted)
 
     @property
     def llf(self) -> float:
