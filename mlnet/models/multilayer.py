@@ -383,8 +383,8 @@ class MultilayerLSM:
             ``{"use_correction": False}`` turns off the small-sample correction, and makes
             ``"pair"`` the default. ``"cluster"`` needs ``"groups"``: ``"sender"``, ``"receiver"``,
             ``"layer"``, ``"pair"``, a column of the table, an array of labels that broadcasts to
-            the cells, one label for each row of the table, or a tuple of two of those for two-way
-            clustering.
+            the cells, one label for each row of the table, or a tuple of two or three of those for
+            multiway clustering.
         bias_correction : bool
             Subtract the second-order bias from all estimates.
         start_params : LSMResults, optional

@@ -288,6 +288,7 @@ INFLUENCE = record(
     exact=("exact", SHARED),
     extra_variance=("extra_variance", BLOCKS),
     jackknife_scores="jackknife_scores",
+    jackknife_share="jackknife_share",
     centred="centred",
     normalised="normalised",
     receiver_predictor=("receiver_surface", PREDICTOR),
@@ -347,7 +348,12 @@ ESTIMATE = record(
 # The covariance, and what else needs the cells.
 
 GROUPING = record(
-    Grouping, cov_type="cov_type", corrected="corrected", scale="scale", clusters=("groups", TUPLE)
+    Grouping,
+    cov_type="cov_type",
+    corrected="corrected",
+    scale="scale",
+    clusters=("groups", TUPLE),
+    cluster_names=("names", TUPLE),
 )
 VARIANCES = record(VarianceBlocks, blocks="blocks", fourth_powers="fourth", max_df="max_df")
 COVARIANCE = record(

@@ -2,15 +2,21 @@
 
 A group of cells causes the error ``direct + loadings shared`` in a layer's entries. ``direct``
 comes from its cells in that layer, and ``shared`` is its effect on the quantities of `Loadings`.
+
+Under the small-sample correction, the direct errors, the coefficients and comparisons of layers
+take about CR2 scores, which make the variance of a linear estimate unbiased. The positions, and the
+scale and axes that they give to the entries, are far from linear where a few pairs carry a node.
+They take the whole jackknife (CR3). So ``shared`` may come in two versions, in that order.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from mlnet._typing import Array
+from mlnet.engine.coefficients import block_diagonal
 from mlnet.engine.source import Cells, Source
 from mlnet.engine.sweep import sweep
 from mlnet.engine.tiles import Tile, by_pair_block
@@ -21,11 +27,11 @@ from mlnet.inference.covariance.groups import (
     PairBlock,
     cell_scores,
     count_pairs,
-    flat_cells,
-    sum_by_cluster,
+    jackknife_share,
 )
 from mlnet.inference.covariance.loadings import Loadings
 from mlnet.inference.influence.base import Influence
+from mlnet.inference.influence.varying_scores import VaryingScores
 from mlnet.predictor.factors import gram
 
 
@@ -39,8 +45,8 @@ class Squares:
         the shared errors are of first order, the fourth powers are those of the whole error.
     cross : (T, k1 k2, S)
     shared : (S, S)
-    coef_fourth : (p,)
-    by_pair : (S, pairs)
+    coef : VarianceBlocks
+    by_pair : (versions, S, pairs)
         Each pair's shared errors, if the groups are pairs.
     n_pairs : int
         How many pairs have a score.
@@ -60,15 +66,19 @@ class Squares:
             np.zeros(loadings.connection.shape),
             np.zeros((n_shared, n_shared)),
         )
-        self.coef_fourth, self.n_pairs = np.zeros(len(loadings.coef)), 0
+        self.coef, self.n_pairs = VarianceBlocks.zeros(1, len(loadings.coef)), 0
         dtype = float if loadings.exact else source.dtype
-        self.by_pair = np.zeros((n_shared, grouping.clustered * count_pairs(source)), dtype)
+        versions = len(shared_versions(influence, grouping, loadings))
+        n_pairs = grouping.clustered * count_pairs(source)
+        self.by_pair = np.zeros((versions, n_shared, n_pairs), dtype)
 
         first_receiver = source.bipartite * source.shape[1]
         n_nodes = (grouping.cov_type == "dyadic") * (first_receiver + source.shape[2])
         self.by_node, self.of_mean = np.zeros((n_layers, n_entries, n_nodes)), np.zeros(n_entries)
 
-        tiles = _tiles(source, loadings, by_layer=not grouping.clustered)
+        varying = _own_layer_only(loadings)
+        spared = 0 if varying is None else int(varying.kept.sum()) - len(varying.kept)
+        tiles = pair_tiles(source, loadings, not grouping.clustered, spared)
         kernel = partial(_block_squares, influence, grouping, loadings)
         for tile, part in sweep(source, kernel, tiles):
             self.direct.add(part.direct)
@@ -79,14 +89,23 @@ class Squares:
                 for total, own, where in zip(self.nodes, sides, span, strict=True):
                     total.add(own, slice(None) if loadings.exact else where)
             if grouping.clustered:
-                self.by_pair[:, part.pairs] = part.by_pair
-                self.coef_fourth += fourth_powers(loadings.coef @ part.by_pair)
+                self.by_pair[..., part.pairs] = part.by_pair
+                self.coef.add(VarianceBlocks.of((loadings.coef @ part.by_pair[0])[None]))
                 self.n_pairs += part.n_pairs
             if part.dyadic:
                 rows, columns, of_mean = part.dyadic
                 self.by_node[..., tile.rows] += rows
                 self.by_node[..., first_receiver:][..., tile.columns] += columns
                 self.of_mean += of_mean
+        if not grouping.clustered:
+            self.coef.blocks[:] = loadings.coef @ self.shared @ loadings.coef.T
+
+
+def shared_versions(influence: Influence, grouping: Grouping, loadings: Loadings) -> list[bool]:
+    """For each version of the shared errors, whether it takes the whole jackknife."""
+    through_positions = loadings.first_order and loadings.connection.size > 0
+    both = through_positions and jackknife_share(influence, grouping) < 1
+    return [False, True] if both else [False]
 
 
 class _BlockSquares(NamedTuple):
@@ -106,15 +125,23 @@ def _block_squares(
     block = PairBlock(influence, grouping, cells)
     direct = block.errors(influence.connection)
     shared = loadings.normalisation_errors(direct, summed=grouping.clustered)
-    if loadings.directions is not None:
-        shared = np.concatenate([block.group_errors(loadings.directions), shared], axis=1)
-    squares, halves = VarianceBlocks.of(direct), [] if loadings.exact else block.halves
+    varying = None if grouping.clustered else _own_layer_only(loadings)
+    if varying is None and loadings.directions is not None:
+        shared = np.concatenate(
+            [
+                np.concatenate([block.group_errors(loadings.directions, left_out), shared], axis=1)
+                for left_out in shared_versions(influence, grouping, loadings)
+            ]
+        )
+    squares, halves = VarianceBlocks.of(direct), [] if loadings.exact else block.left_out
     nodes = [_node_squares(influence, grouping, *half) for half in halves]
+    if varying is not None:
+        return _BlockSquares(squares, *_varying_products(block, varying, direct, shared), nodes)
     if not grouping.clustered:
         products = np.tensordot(shared, shared, ((0, 2), (0, 2)))
         return _BlockSquares(squares, gram(direct, shared), products, nodes)
 
-    (shared,) = shared
+    by_pair, shared = shared, shared[-1]
     if loadings.first_order:
         whole = direct + np.tensordot(loadings.connection, shared, 1)
         squares = squares._replace(fourth=fourth_powers(whole))
@@ -128,8 +155,36 @@ def _block_squares(
         mean = (weights.T[:, None] @ direct.swapaxes(0, 1))[:, 0]
         dyadic = *block.node_sums(direct), np.vecdot(mean, mean)
     return _BlockSquares(
-        squares, cross, gram(shared), nodes, block.pairs, shared, block.n_used, dyadic
+        squares, cross, gram(shared), nodes, block.pairs, by_pair, block.n_used, dyadic
     )
+
+
+def _own_layer_only(loadings: Loadings) -> VaryingScores | None:
+    """Any varying coefficients' scores, if a cell is part of those of its own layer only."""
+    functions = loadings.directions
+    return functions if isinstance(functions, VaryingScores) and functions.pairs is None else None
+
+
+def _varying_products(
+    block: PairBlock, varying: VaryingScores, direct: Array, normalisation: Array
+) -> tuple[Array, Array]:
+    """``cross`` and ``shared`` of `Squares` over single cells, without forming the scores' zeros."""
+    assert varying.before is not None
+    before, own, kept = block.errors(varying.before), block.errors(varying.residuals), varying.kept
+    others, layers = np.concatenate([before, normalisation], axis=1), np.nonzero(kept)[1]
+    with_others, with_direct = (gram(own, each).swapaxes(0, 1)[kept] for each in (others, direct))
+    products = np.block(
+        [
+            [np.tensordot(others, others, ((0, 2), (0, 2))), with_others.T],
+            [with_others, block_diagonal(gram(own), kept)],
+        ]
+    )
+    in_layer = np.arange(len(own))[:, None, None] == layers
+    cross = np.concatenate([gram(direct, others), in_layer * with_direct.T], axis=2)
+    # The varying coefficients' scores stand between the two other kinds.
+    first, last = before.shape[1], others.shape[1]
+    order = np.r_[:first, last : len(products), first:last]
+    return cross[..., order], products[np.ix_(order, order)]
 
 
 def _node_squares(
@@ -170,47 +225,10 @@ def direct_errors(
         yield part
 
 
-def cluster_errors(
-    influence: Influence, grouping: Grouping, loadings: Loadings, ways: Sequence[Array]
-) -> list[tuple[Array, Array]]:
-    """For each way, its clusters' direct errors ``(T, k1 k2, G)`` and shared errors ``(S, G)``."""
-    source, functions = influence.surface.source, loadings.directions
-    by_layer = any(len(way) > 1 for way in ways)
-
-    def kernel(cells: Cells) -> list[tuple[int, Array, Array, Array]]:
-        parts = []
-        for half, scores in PairBlock(influence, grouping, cells).halves:
-            direct = influence.connection.on(half) * scores
-            shared = loadings.normalisation_errors(flat_cells(direct), summed=not by_layer)
-            shared = shared.reshape(*shared.shape[:2], *direct.shape[2:])
-            if functions is not None and by_layer:
-                shared = np.concatenate([functions.on(half) * scores, shared], axis=1)
-            elif functions is not None:
-                summed = functions.through_layers(half, scores[:, 0])[None]
-                shared = np.concatenate([summed, shared], axis=1)
-            for number, way in enumerate(ways):
-                present, local = np.unique(half.tile.cut(way), return_inverse=True)
-                clusters = local.reshape(half.tile.cut(way).shape), len(present)
-                sums = (
-                    sum_by_cluster(direct, *clusters, True),
-                    sum_by_cluster(shared, *clusters, False),
-                )
-                parts.append((number, present, *sums))
-        return parts
-
+def pair_tiles(source: Source, loadings: Loadings, by_layer: bool, spared: int = 0) -> list[Tile]:
+    """Tiles small enough for every cell's errors, but for ``spared`` shared ones."""
     n_layers, n_entries, n_shared = loadings.connection.shape
-    counts = [int(way.max()) + 1 for way in ways]
-    totals = [(np.zeros((n_layers, n_entries, n)), np.zeros((n_shared, n))) for n in counts]
-    for _, parts in sweep(source, kernel, _tiles(source, loadings, by_layer)):
-        for number, present, direct, shared in parts:
-            totals[number][0][..., present] += direct
-            totals[number][1][..., present] += shared[0]
-    return totals
-
-
-def _tiles(source: Source, loadings: Loadings, by_layer: bool) -> list[Tile]:
-    n_layers, n_entries, n_shared = loadings.connection.shape
-    values = n_entries + n_shared - loadings.normalisation.shape[1]
+    values = n_entries + n_shared - spared - loadings.normalisation.shape[1]
     if loadings.exact and not by_layer:
         values = 4 * (n_entries + n_shared // n_layers)
     return by_pair_block(source.shape, values, source.bipartite)

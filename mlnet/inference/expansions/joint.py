@@ -134,7 +134,12 @@ class JointExpansion(Expansion):
         influence = joint_influence(self._fit, reported, directions, free, factored, policy)
         influence = varying.added_to(influence, free) if varying else influence
         layers = self.sample.layers if source.absorbed else None
-        return replace(influence, jackknife_scores=scores, centred_layers=layers)
+        return replace(
+            influence,
+            jackknife_scores=scores,
+            jackknife_share=policy.jackknife_share,
+            centred_layers=layers,
+        )
 
     def _needs_factors(self) -> bool:
         """Varying coefficients or a mean matrix beside absorbed effects need the exact form."""

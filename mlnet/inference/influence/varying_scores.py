@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mlnet._typing import Array
+from mlnet.engine.coefficients import layer_slopes
 from mlnet.engine.source import Cells
 from mlnet.inference.influence.base import CellFunctions, Directions, Influence
 from mlnet.inference.influence.pair_shifts import PairShifts
@@ -39,6 +40,19 @@ class VaryingScores(NamedTuple):
         if self.before is not None:
             values = np.concatenate([self.before.on(cells), values], axis=1)
         return values.swapaxes(2, 3) if transpose else values
+
+    def combined(self, weights: Array, cells: Cells) -> Array:
+        """``(T, len(weights), rows, columns)``: combinations of these functions, without them."""
+        first, own = np.split(weights, [weights.shape[1] - int(self.kept.sum())], axis=1)
+        slopes = layer_slopes(own, len(self.kept), self.kept)[cells.tile.layers]
+        values = np.einsum("tpq,tqij->tpij", slopes, self.residuals.on(cells))
+        if (pairs := self.pairs) is not None:
+            values += PairShifts(pairs.jacobian, pairs.shifts @ own.T, pairs.slopes @ own.T).on(
+                cells
+            )
+        if self.before is not None:
+            values += np.einsum("pq,tqij->tpij", first, self.before.on(cells), optimize=True)
+        return values
 
     def through_layers(self, cells: Cells, scores: Array) -> Array:
         errors = (self.residuals.on(cells).swapaxes(0, 1) * scores)[self.kept]
