@@ -74,12 +74,14 @@ def test_it_equals_the_interaction_under_every_covariance(common, varying, optio
 
 
 @pytest.mark.parametrize(
-    ("rank", "common", "tolerance"), [(0, 0, 1e-4), (1, 0, 0.02), (1, 1, 0.02)]
+    ("rank", "common", "tolerance"), [(0, 0, 1e-4), (1, 0, 0.01), (1, 1, 0.01)]
 )
 def test_the_blockwise_covariance_agrees_with_the_interaction(rank, common, tolerance):
     table = panel(80, path=0.4 + 0.3 * PATH * (1 - common))
     options = {"rank": rank, "common_connection": bool(common)}
     fits = both(table, ["x2"], ["dist", "x1"], mlnet.Policy(influence="blockwise"), **options)
+    # The dyadic covariance thresholds the nodes' share, which magnifies any small difference.
+    fits = [fit.get_robustcov_results("pair") for fit in fits]
     assert_same(*fits, tolerance)
     errors = [fit.get_prediction().se_linear for fit in fits]
     np.testing.assert_allclose(*errors, rtol=3 * tolerance)

@@ -82,7 +82,7 @@ class ClusterErrors(NamedTuple):
         for term, errors in zip(common, coef, strict=True):
             if term.n_ways == 1 and len(errors):
                 counts.append(np.count_nonzero(errors.any(axis=0)))
-                _check_enough(counts[-1], 0, len(errors))
+                _check_enough(int(counts[-1]), 0, len(errors))
         return cls(
             [(*errors, term.sign) for term, errors in zip(whole, sums, strict=True)],
             [(errors, term.sign) for term, errors in zip(common, coef, strict=True)],
@@ -116,8 +116,8 @@ def _check_enough(count: int, n_entries: int, n_covariates: int) -> None:
 
 def _too_few(count: int, n_entries: int, n_covariates: int) -> Refusal:
     return Refusal(
-        f"there are too few clusters: {count} in a layer, for {n_entries} entries in its matrix and "
-        f"{n_covariates} coefficients. To let layers vary as wholes, use compare_groups, "
+        f"there are too few clusters: {count} in a layer, for {n_entries} entries in its matrix "
+        f"and {n_covariates} coefficients. To let layers vary as wholes, use compare_groups, "
         "regress_layers or break_test"
     )
 

@@ -132,9 +132,9 @@ class Sandwich:
         self.coef = self._squared(
             ((part.coef[None], part.sign) for part in self.group_errors(layers[:0], True)), True
         )
-        self.connection = self._squared(
-            ((part.entries, part.sign) for part in self.group_errors(layers, True, False)), False
-        )
+        if self._clusters.whole:
+            parts = self.group_errors(layers, True, with_coef=False)
+            self.connection = self._squared(((part.entries, part.sign) for part in parts), False)
 
     def group_errors(
         self, layers: Array, rotation_error: bool, with_coef: bool = True

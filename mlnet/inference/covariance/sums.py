@@ -168,7 +168,7 @@ def _own_layer_only(loadings: Loadings) -> VaryingScores | None:
 def _varying_products(
     block: PairBlock, varying: VaryingScores, direct: Array, normalisation: Array
 ) -> tuple[Array, Array]:
-    """``cross`` and ``shared`` of `Squares` over single cells, without forming the scores' zeros."""
+    """``cross`` and ``shared`` of `Squares` over single cells, skipping the scores' zeros."""
     assert varying.before is not None
     before, own, kept = block.errors(varying.before), block.errors(varying.residuals), varying.kept
     others, layers = np.concatenate([before, normalisation], axis=1), np.nonzero(kept)[1]

@@ -22,7 +22,7 @@ for (effects in c("", "sender^receiver", "pair"))
     for (groups in c("pair", "sender+receiver", "sender+receiver+layer", "sender+receiver+bloc")) {
       formula <- paste("y ~ x | sender^layer + receiver^layer", if (nzchar(effects)) "+", effects)
       fit <- fepois(
-        as.formula(formula), panel, weights = if (nzchar(weights)) panel$w,
+        as.formula(formula), panel, weights = if (nzchar(weights)) panel$w else rep(1, nrow(panel)),
         cluster = as.formula(paste("~", groups)), ssc = ssc(K.adj = FALSE, G.adj = FALSE),
         fixef.tol = 1e-9, glm.tol = 1e-11, notes = FALSE
       )
