@@ -73,7 +73,7 @@ def _header(results: "LSMResults", shown: Array) -> Table:
     first, last = (results.layout.layers[layer] for layer in order[[0, -1]])
     covariance: str = results.cov_type
     if covariance == "cluster":
-        covariance += ", two-way" if len(results.grouping.groups) == 2 else ", one-way"
+        covariance += f", {('one', 'two', 'three')[len(results.grouping.groups) - 1]}-way"
     elif covariance in ("dyadic", "pair"):
         covariance += f", {results.plan.influence}"
         if results.use_t:
@@ -83,12 +83,14 @@ def _header(results: "LSMResults", shown: Array) -> Table:
         for m, _ in model.likelihood.members
     }
     effects = "free" if model.degree_rank is None else f"rank {_ranks(model.degree_rank)}"
-    effects += ", and by pair" * model.pair_effects
+    effects += {False: "", True: ", and by pair", "symmetric": ", unordered pairs"}[
+        model.pair_effects
+    ]
     scales = results.fitted.layer_scales
     if isinstance(results.family, list):
         scales = scales[results.sample.layers]
     left = {
-        "Dep. Variable": model.endog_names,
+        "Dep. Variable": model.endog_names + ", weighted" * network.source.is_weighted,
         "Family": families.pop() if len(families) == 1 else f"{len(families)}, by layer",
         "Method": results.method,
         "Network": "bipartite"

@@ -76,7 +76,8 @@ class LoadedFit(FittedModel):
 
 
 def _same_grouping(one: Grouping, other: Grouping) -> bool:
-    if one._replace(groups=()) != other._replace(groups=()) or len(one.groups) != len(other.groups):
+    first, second = (each._replace(groups=(), names=()) for each in (one, other))
+    if first != second or len(one.groups) != len(other.groups):
         return False
     return all(map(np.array_equal, one.groups, other.groups))
 
@@ -159,5 +160,7 @@ def _emptied(source: Source) -> Source:
         bipartite=source.bipartite,
         absorbed=source.absorbed,
         varying=source.varying,
+        weights=None if source.weights is None else nothing,
+        weight_unit=source.weight_unit,
         dropped=True,
     )

@@ -28,12 +28,15 @@ class Grouping(NamedTuple):
         The dispersion that ``"nonrobust"`` assumes, for all layers or ``(T, 1, 1)``.
     groups
         For ``"cluster"``, the numbers of the clusters in each way. They broadcast to the cells.
+    names
+        What the user called each way; empty for one that was given as labels.
     """
 
     cov_type: CovType
     corrected: bool
     scale: float | Array = 1.0
     groups: tuple[Array, ...] = ()
+    names: tuple[str, ...] = ()
 
     @property
     def clustered(self) -> bool:

@@ -11,7 +11,6 @@ import numpy as np
 from scipy import sparse
 
 from mlnet._typing import Array
-from mlnet.errors import Refusal
 from mlnet.inference.covariance.blocks import (
     Contrasts,
     VarianceBlocks,
@@ -19,6 +18,7 @@ from mlnet.inference.covariance.blocks import (
     fourth_powers,
     wishart_df,
 )
+from mlnet.inference.covariance.clusters import ClusterErrors, holds_layers
 from mlnet.inference.covariance.dyadic import (
     coefficient_shocks,
     connection_shocks,
@@ -27,15 +27,13 @@ from mlnet.inference.covariance.dyadic import (
 )
 from mlnet.inference.covariance.groups import Grouping
 from mlnet.inference.covariance.loadings import Loadings
-from mlnet.inference.covariance.sums import Squares, cluster_errors, direct_errors
+from mlnet.inference.covariance.sums import Squares, direct_errors
 from mlnet.inference.influence.base import Influence
 from mlnet.policy import Policy
 from mlnet.predictor.blocks import invert_stack, matrix_function
 from mlnet.predictor.factors import gram
 from mlnet.predictor.structure import Structure
 
-#: A layer's matrix needs its cells in this many clusters for each of its entries.
-CLUSTERS_PER_ENTRY = 2
 #: The errors of some groups, and the sign with which their squares count.
 Signed = tuple[Array, int]
 
@@ -87,7 +85,7 @@ class Sandwich:
         self.connection = whole(squares.direct, loadings.connection, squares.cross)
         self.sender, self.receiver = map(whole, squares.nodes, loadings.nodes, (0, 0))
         self.angle_bse = np.sqrt(np.vecdot(loadings.angles @ squares.shared, loadings.angles))
-        self._clusters: list[tuple[Array, Array]] = []
+        self._clusters: ClusterErrors | None = None
         self._shocks: GroupErrors | None = None
         if grouping.groups:
             self._sum_clusters(policy)
@@ -128,39 +126,23 @@ class Sandwich:
         return gram(weights @ self.influence.conditioning.basis @ bounds / 2)
 
     def _sum_clusters(self, policy: Policy) -> None:
-        ways = list(self.grouping.groups)
-        if len(ways) == 2:
-            # Cameron, Gelbach and Miller (2011): the two ways, less their intersection.
-            both = ways[0] * (ways[1].max() + 1) + ways[1]
-            ways.append(np.unique(both, return_inverse=True)[1].reshape(both.shape))
-        n_layers, n_entries, n_shared = self._loadings.connection.shape
-        count = sum(int(way.max()) + 1 for way in ways)
-        if (size := 8 * count * (n_layers * n_entries + n_shared)) > policy.max_bytes:
-            raise Refusal(
-                f"{count:,} clusters would take {size / 1e9:.1f} GB, and the limit is "
-                f"{policy.max_bytes / 1e9:g} GB; use fewer clusters, or cov_type='pair' or 'HC0'"
-            )
-        self._clusters = cluster_errors(self.influence, self.grouping, self._loadings, ways)
-        n_coef = len(self.structure.coef)
-        for direct, shared in self._clusters[:2]:
-            used = np.count_nonzero(direct.any(axis=(0, 1)) | shared.any(axis=(0, 1)))
-            self.max_df = min(self.max_df, used - 1.0)
-            by_layer = np.count_nonzero(direct.any(axis=1), axis=1)
-            fewest = by_layer[by_layer > 0].min(initial=used)
-            if n_entries + n_coef and fewest < max(CLUSTERS_PER_ENTRY * n_entries, n_coef + 1):
-                raise Refusal(
-                    f"there are too few clusters: {fewest} in a layer, for {n_entries} entries in "
-                    f"its matrix and {n_coef} coefficients. To let layers vary as wholes, use "
-                    "compare_groups, regress_layers or break_test"
-                )
-        errors = list(self.group_errors(np.arange(n_layers), True))
-        self.coef = self._squared((part.coef[None], part.sign) for part in errors)
-        self.connection = self._squared((part.entries, part.sign) for part in errors)
+        self._clusters = ClusterErrors.of(self.influence, self.grouping, self._loadings, policy)
+        self.max_df = min(self.max_df, self._clusters.max_df)
+        layers = np.arange(len(self.structure.connection))
+        self.coef = self._squared(
+            ((part.coef[None], part.sign) for part in self.group_errors(layers[:0], True)), True
+        )
+        if self._clusters.whole:
+            parts = self.group_errors(layers, True, with_coef=False)
+            self.connection = self._squared(((part.entries, part.sign) for part in parts), False)
 
-    def group_errors(self, layers: Array, rotation_error: bool) -> Iterator[GroupErrors]:
+    def group_errors(
+        self, layers: Array, rotation_error: bool, with_coef: bool = True
+    ) -> Iterator[GroupErrors]:
         """The errors in the coefficients and in the given layers, some groups at a time.
 
-        ``rotation_error`` counts the error in the axes that the normalisation picks.
+        ``rotation_error`` counts the error in the axes that the normalisation picks. Without
+        ``with_coef``, groups that count for coefficients only are left out.
         """
         loadings = self._layer_loadings(rotation_error)[layers]
         parts = (
@@ -168,13 +150,20 @@ class Sandwich:
             for pairs, direct in direct_errors(self.influence, self.grouping, layers)
         )
         if self._clusters:
-            ways = zip(self._clusters, (1, 1, -1), strict=False)
-            parts = ((direct[layers], shared, sign) for (direct, shared), sign in ways)
+            parts = (
+                (direct[layers], shared, sign) for direct, shared, sign in self._clusters.whole
+            )
         for direct, shared, sign in parts:
             if loadings.any():
                 own = shared[-1 if rotation_error else 0]
                 direct = direct + np.tensordot(loadings.astype(own.dtype), own, 1)
             yield GroupErrors(self._loadings.coef @ shared[0], direct, sign)
+        for errors, sign in self._clusters.common if self._clusters and with_coef else ():
+            # There may be a cluster for each cell, so they come a layer's worth at a time.
+            step = self.influence.surface.source.n_pairs
+            for part in np.split(errors, range(step, errors.shape[1], step), axis=1):
+                coef = np.pad(part, ((0, len(self._loadings.coef) - len(part)), (0, 0)))
+                yield GroupErrors(coef, np.zeros((*loadings.shape[:2], part.shape[1])), sign)
         if self._shocks is not None:
             yield self._shocks._replace(entries=self._shocks.entries[layers])
 
@@ -187,7 +176,7 @@ class Sandwich:
             totals = np.zeros((2, *(len(contrasts.coef),) * 2))
             for errors, sign in self._contrast_errors(contrasts, rotation_error):
                 totals[int(sign < 0)] += gram(errors)
-            matrix = self._difference(*totals)
+            matrix = self._difference(totals[0], totals[1], bool(contrasts.coef.any()))
         else:
             # A cell has a direct effect on one layer only, so the sums of squares are enough.
             squares, layers = self._squares, contrasts.layers
@@ -212,7 +201,7 @@ class Sandwich:
             return combine(mix**2, blocks[:, entries][..., entries])
 
         if self.grouping.clustered:
-            variance = self._squared(self._combined_errors(mix, entries, rotation_error))
+            variance = self._squared(self._combined_errors(mix, entries, rotation_error), False)
         else:
             squares, loadings = self._squares, self._layer_loadings(rotation_error)
             loadings, cross = (combine(mix, part[:, entries]) for part in (loadings, squares.cross))
@@ -248,25 +237,26 @@ class Sandwich:
         return matrix if extra is None else matrix + extra[1 + side][both].sum(axis=0)
 
     def _contrast_errors(self, contrasts: Contrasts, rotation_error: bool) -> Iterator[Signed]:
-        for coef, entries, sign in self.group_errors(contrasts.layers, rotation_error):
+        with_coef = bool(contrasts.coef.any())
+        for coef, entries, sign in self.group_errors(contrasts.layers, rotation_error, with_coef):
             errors = contrasts.on_layers(entries)
-            yield (errors + contrasts.coef @ coef if contrasts.coef.any() else errors), sign
+            yield (errors + contrasts.coef @ coef if with_coef else errors), sign
 
     def _combined_errors(
         self, mix: sparse.csr_array, entries: Array, rotation_error: bool
     ) -> Iterator[Signed]:
         layers = np.unique(mix.indices)
-        for _, errors, sign in self.group_errors(layers, rotation_error):
+        for _, errors, sign in self.group_errors(layers, rotation_error, False):
             chosen = errors if len(entries) == errors.shape[1] else errors[:, entries]
             yield combine(mix[:, layers], chosen), sign
 
-    def _squared(self, errors: Iterable[Signed]) -> VarianceBlocks:
+    def _squared(self, errors: Iterable[Signed], with_coef: bool) -> VarianceBlocks:
         """The blocks of errors ``(batch, d, groups)``."""
         parts: list[VarianceBlocks] = []
         for part, sign in errors:
             parts = parts or [VarianceBlocks.zeros(*part.shape[:2]) for _ in range(2)]
             parts[sign < 0].add(VarianceBlocks.of(part))
-        blocks = self._difference(parts[0].blocks, parts[1].blocks)
+        blocks = self._difference(parts[0].blocks, parts[1].blocks, with_coef)
         return VarianceBlocks(blocks, parts[0].fourth, self.max_df)
 
     def _joint_df(self, blocks: Array, errors: Iterable[Signed]) -> Array:
@@ -276,11 +266,11 @@ class Sandwich:
             squared_shares += (sign > 0) * np.vecdot(shares, shares)
         return wishart_df(squared_shares, blocks.shape[-1], self.max_df)
 
-    def _difference(self, added: Array, subtracted: Array) -> Array:
-        """That of two-way clustering, which must not turn negative by chance.
+    def _difference(self, added: Array, subtracted: Array, with_coef: bool) -> Array:
+        """That of multiway clustering, which must not turn negative by chance.
 
-        With the small-sample correction it keeps half of the sum in every direction, as it does in
-        the population unless the cells of a cluster are negatively correlated.
+        With the small-sample correction it keeps the mean of the added terms in every direction, as
+        it does in the population unless the cells of a cluster are negatively correlated.
         """
         if not subtracted.any():
             return added
@@ -288,7 +278,8 @@ class Sandwich:
         sizes, axes = np.linalg.eigh(added / spread / spread.mT)
         roots = np.sqrt(sizes.clip(1e-12))[..., None, :]
         into, back = axes / roots / spread, axes * roots * spread
-        least = 0.5 * self.grouping.corrected
+        n_ways = sum(with_coef or not holds_layers(way) for way in self.grouping.groups)
+        least = self.grouping.corrected / 2 ** (n_ways - 1)
         shares = matrix_function(into.mT @ subtracted @ into, lambda lost: (1 - lost).clip(least))
         return back @ shares @ back.mT
 

@@ -9,13 +9,14 @@ scale and axes that they give to the entries, are far from linear where a few pa
 They take the whole jackknife (CR3). So ``shared`` may come in two versions, in that order.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from mlnet._typing import Array
+from mlnet.engine.coefficients import block_diagonal
 from mlnet.engine.source import Cells, Source
 from mlnet.engine.sweep import sweep
 from mlnet.engine.tiles import Tile, by_pair_block
@@ -26,12 +27,11 @@ from mlnet.inference.covariance.groups import (
     PairBlock,
     cell_scores,
     count_pairs,
-    flat_cells,
     jackknife_share,
-    sum_by_cluster,
 )
 from mlnet.inference.covariance.loadings import Loadings
 from mlnet.inference.influence.base import Influence
+from mlnet.inference.influence.varying_scores import VaryingScores
 from mlnet.predictor.factors import gram
 
 
@@ -68,7 +68,7 @@ class Squares:
         )
         self.coef, self.n_pairs = VarianceBlocks.zeros(1, len(loadings.coef)), 0
         dtype = float if loadings.exact else source.dtype
-        versions = len(_versions(influence, grouping, loadings))
+        versions = len(shared_versions(influence, grouping, loadings))
         n_pairs = grouping.clustered * count_pairs(source)
         self.by_pair = np.zeros((versions, n_shared, n_pairs), dtype)
 
@@ -76,7 +76,9 @@ class Squares:
         n_nodes = (grouping.cov_type == "dyadic") * (first_receiver + source.shape[2])
         self.by_node, self.of_mean = np.zeros((n_layers, n_entries, n_nodes)), np.zeros(n_entries)
 
-        tiles = _tiles(source, loadings, by_layer=not grouping.clustered)
+        varying = _own_layer_only(loadings)
+        spared = 0 if varying is None else int(varying.kept.sum()) - len(varying.kept)
+        tiles = pair_tiles(source, loadings, not grouping.clustered, spared)
         kernel = partial(_block_squares, influence, grouping, loadings)
         for tile, part in sweep(source, kernel, tiles):
             self.direct.add(part.direct)
@@ -99,7 +101,7 @@ class Squares:
             self.coef.blocks[:] = loadings.coef @ self.shared @ loadings.coef.T
 
 
-def _versions(influence: Influence, grouping: Grouping, loadings: Loadings) -> list[bool]:
+def shared_versions(influence: Influence, grouping: Grouping, loadings: Loadings) -> list[bool]:
     """For each version of the shared errors, whether it takes the whole jackknife."""
     through_positions = loadings.first_order and loadings.connection.size > 0
     both = through_positions and jackknife_share(influence, grouping) < 1
@@ -123,15 +125,18 @@ def _block_squares(
     block = PairBlock(influence, grouping, cells)
     direct = block.errors(influence.connection)
     shared = loadings.normalisation_errors(direct, summed=grouping.clustered)
-    if loadings.directions is not None:
+    varying = None if grouping.clustered else _own_layer_only(loadings)
+    if varying is None and loadings.directions is not None:
         shared = np.concatenate(
             [
                 np.concatenate([block.group_errors(loadings.directions, left_out), shared], axis=1)
-                for left_out in _versions(influence, grouping, loadings)
+                for left_out in shared_versions(influence, grouping, loadings)
             ]
         )
     squares, halves = VarianceBlocks.of(direct), [] if loadings.exact else block.left_out
     nodes = [_node_squares(influence, grouping, *half) for half in halves]
+    if varying is not None:
+        return _BlockSquares(squares, *_varying_products(block, varying, direct, shared), nodes)
     if not grouping.clustered:
         products = np.tensordot(shared, shared, ((0, 2), (0, 2)))
         return _BlockSquares(squares, gram(direct, shared), products, nodes)
@@ -152,6 +157,34 @@ def _block_squares(
     return _BlockSquares(
         squares, cross, gram(shared), nodes, block.pairs, by_pair, block.n_used, dyadic
     )
+
+
+def _own_layer_only(loadings: Loadings) -> VaryingScores | None:
+    """Any varying coefficients' scores, if a cell is part of those of its own layer only."""
+    functions = loadings.directions
+    return functions if isinstance(functions, VaryingScores) and functions.pairs is None else None
+
+
+def _varying_products(
+    block: PairBlock, varying: VaryingScores, direct: Array, normalisation: Array
+) -> tuple[Array, Array]:
+    """``cross`` and ``shared`` of `Squares` over single cells, skipping the scores' zeros."""
+    assert varying.before is not None
+    before, own, kept = block.errors(varying.before), block.errors(varying.residuals), varying.kept
+    others, layers = np.concatenate([before, normalisation], axis=1), np.nonzero(kept)[1]
+    with_others, with_direct = (gram(own, each).swapaxes(0, 1)[kept] for each in (others, direct))
+    products = np.block(
+        [
+            [np.tensordot(others, others, ((0, 2), (0, 2))), with_others.T],
+            [with_others, block_diagonal(gram(own), kept)],
+        ]
+    )
+    in_layer = np.arange(len(own))[:, None, None] == layers
+    cross = np.concatenate([gram(direct, others), in_layer * with_direct.T], axis=2)
+    # The varying coefficients' scores stand between the two other kinds.
+    first, last = before.shape[1], others.shape[1]
+    order = np.r_[:first, last : len(products), first:last]
+    return cross[..., order], products[np.ix_(order, order)]
 
 
 def _node_squares(
@@ -192,53 +225,10 @@ def direct_errors(
         yield part
 
 
-def cluster_errors(
-    influence: Influence, grouping: Grouping, loadings: Loadings, ways: Sequence[Array]
-) -> list[tuple[Array, Array]]:
-    """For each way, its clusters' errors: direct ``(T, k1 k2, G)``, shared ``(versions, S, G)``."""
-    source, functions = influence.surface.source, loadings.directions
-    by_layer, versions = any(len(way) > 1 for way in ways), _versions(influence, grouping, loadings)
-
-    def shared_errors(half: Cells, scores: Array, normalisation: Array) -> Array:
-        if functions is None:
-            return normalisation
-        if by_layer:
-            return np.concatenate([functions.on(half) * scores, normalisation], axis=1)
-        summed = functions.through_layers(half, scores[:, 0])[None]
-        return np.concatenate([summed, normalisation], axis=1)
-
-    def kernel(cells: Cells) -> list[tuple[int, Array, Array, Array]]:
-        parts, block = [], PairBlock(influence, grouping, cells)
-        for (half, scores), (_, left_out) in zip(block.halves, block.left_out, strict=True):
-            direct = influence.connection.on(half) * scores
-            shared = loadings.normalisation_errors(flat_cells(direct), summed=not by_layer)
-            shared = shared.reshape(*shared.shape[:2], *direct.shape[2:])
-            errors = [shared_errors(half, left_out if v else scores, shared) for v in versions]
-            for number, way in enumerate(ways):
-                present, local = np.unique(half.tile.cut(way), return_inverse=True)
-                clusters = local.reshape(half.tile.cut(way).shape), len(present)
-                sums = (
-                    sum_by_cluster(direct, *clusters, True),
-                    np.concatenate([sum_by_cluster(own, *clusters, False) for own in errors]),
-                )
-                parts.append((number, present, *sums))
-        return parts
-
+def pair_tiles(source: Source, loadings: Loadings, by_layer: bool, spared: int = 0) -> list[Tile]:
+    """Tiles small enough for every cell's errors, but for ``spared`` shared ones."""
     n_layers, n_entries, n_shared = loadings.connection.shape
-    counts = [int(way.max()) + 1 for way in ways]
-    totals = [
-        (np.zeros((n_layers, n_entries, n)), np.zeros((len(versions), n_shared, n))) for n in counts
-    ]
-    for _, parts in sweep(source, kernel, _tiles(source, loadings, by_layer)):
-        for number, present, direct, shared in parts:
-            totals[number][0][..., present] += direct
-            totals[number][1][..., present] += shared
-    return totals
-
-
-def _tiles(source: Source, loadings: Loadings, by_layer: bool) -> list[Tile]:
-    n_layers, n_entries, n_shared = loadings.connection.shape
-    values = n_entries + n_shared - loadings.normalisation.shape[1]
+    values = n_entries + n_shared - spared - loadings.normalisation.shape[1]
     if loadings.exact and not by_layer:
         values = 4 * (n_entries + n_shared // n_layers)
     return by_pair_block(source.shape, values, source.bipartite)

@@ -5,39 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from mlnet._typing import Array
+from mlnet.engine.coefficients import layer_slopes
 from mlnet.engine.source import Cells
 from mlnet.inference.influence.base import CellFunctions, Directions, Influence
-from mlnet.inference.influence.jacobian import Jacobian
-
-
-class PairShifts(NamedTuple):
-    """What pair effects add to each of ``P`` functions: a matrix, less its fit in every layer.
-
-    Attributes
-    ----------
-    shifts : (n1, n2, P)
-    slopes : (T, m, P)
-        Their coefficients on each layer's own parameters.
-    """
-
-    jacobian: Jacobian
-    shifts: Array
-    slopes: Array
-
-    def on(self, cells: Cells) -> Array:
-        layers, rows, columns = cells.tile
-        matrix, by_row, by_column = (p.mT for p in self.jacobian.split_own(self.slopes[layers]))
-        values = -np.tensordot(matrix, self.jacobian.entries[:, rows, columns], 1)
-        values += np.moveaxis(self.shifts[rows, columns], -1, 0)
-        values -= by_row[:, :, rows, None]
-        values -= by_column[:, :, None, columns]
-        return values
-
-    def through_layers(self, cells: Cells, scores: Array) -> Array:
-        _, rows, columns = cells.tile
-        errors = scores.sum(axis=0)[..., None] * self.shifts[rows, columns]
-        errors -= self.jacobian.own_through_layers(self.slopes, cells.tile, scores)
-        return np.moveaxis(errors, -1, 0)
+from mlnet.inference.influence.pair_shifts import PairShifts
 
 
 class VaryingScores(NamedTuple):
@@ -69,6 +40,19 @@ class VaryingScores(NamedTuple):
         if self.before is not None:
             values = np.concatenate([self.before.on(cells), values], axis=1)
         return values.swapaxes(2, 3) if transpose else values
+
+    def combined(self, weights: Array, cells: Cells) -> Array:
+        """``(T, len(weights), rows, columns)``: combinations of these functions, without them."""
+        first, own = np.split(weights, [weights.shape[1] - int(self.kept.sum())], axis=1)
+        slopes = layer_slopes(own, len(self.kept), self.kept)[cells.tile.layers]
+        values = np.einsum("tpq,tqij->tpij", slopes, self.residuals.on(cells))
+        if (pairs := self.pairs) is not None:
+            values += PairShifts(pairs.jacobian, pairs.shifts @ own.T, pairs.slopes @ own.T).on(
+                cells
+            )
+        if self.before is not None:
+            values += np.einsum("pq,tqij->tpij", first, self.before.on(cells), optimize=True)
+        return values
 
     def through_layers(self, cells: Cells, scores: Array) -> Array:
         errors = (self.residuals.on(cells).swapaxes(0, 1) * scores)[self.kept]
