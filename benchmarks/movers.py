@@ -242,9 +242,7 @@ def influence(draws, rows):
     for name in (name for name in REAL if rows in name and "trade" in name):
         results = real_fit(name)
         started, table = time.process_time(), results.node_influence()
-        print(
-            f"{name}: {time.process_time() - started:.1f} s; in standard errors, ours and the refit's"
-        )
+        print(f"{name}: {time.process_time() - started:.1f} s; in standard errors, ours and refits")
         terms = results.layout.covariates
         for node, row in table.head().iterrows():
             changes = (
