@@ -23,6 +23,7 @@ from mlnet.inference.covariance.sandwich import Sandwich
 from mlnet.optimize.newton import Stopping, maximize
 from mlnet.predictor.blocks import reciprocal
 from mlnet.predictor.structure import Structure, standardize
+from mlnet.predictor.tucker import Tucker
 from mlnet.results.fit import FittedModel
 from mlnet.results.node_paths import dated_moves, once
 from mlnet.results.regions import SIDES
@@ -265,6 +266,7 @@ def _refit(fitted: FittedModel, node: int | None) -> _Refit | None:
         predictor=problem.predictor.with_penalty(fitted.plan.penalty),
         ridge=fitted.plan.penalty * unit / source.side,
     )
+    assert isinstance(problem.predictor, Tucker)
     params = maximize(problem, params, STOPPING).point.params
     structure = design.conditioning.to_user(problem.predictor.interaction(params))
     return _Refit(

@@ -36,7 +36,9 @@ class NodePositions(NodePart):
         if fitted.sample.source.dropped:
             self.untestable = NEEDS_DATA
             return
-        values, variances, self._owners = [], [], {}
+        #: The node of each column.
+        self._owners: dict[str, str] = {}
+        values, variances = [], []
         for role, number in chosen_sides("both", fitted.model.directed).items():
             labels, series, _ = moving_side(fitted, number)
             for dimension, slopes in enumerate(series.values.swapaxes(0, 1), 1):
