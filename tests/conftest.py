@@ -100,6 +100,7 @@ def plain_sandwich(observed):
     return mlnet.Policy(
         max_persistence=0 if observed else np.inf,
         negligible_leverage=0,
+        jackknife_share=1,
         sparse_layers=False,
         regressor_noise=False,
         omitted_effects=False,

@@ -80,6 +80,17 @@ class Dense:
         np.add.at(sums, self.pairs, self.jacobian * scores[:, None])
         return derivative(self.reported, self.params) @ self.inverse(bread) @ sums.T
 
+    def direct_errors(self, scores):
+        """Each pair's errors in the entries with all positions and coefficients held fixed.
+
+        Also the information about each entry.
+        """
+        numbers = self.split(np.arange(len(self.params)))
+        own = self.jacobian[:, np.concatenate([part.ravel() for part in numbers[2:5]])]
+        inverse = np.linalg.pinv(own.T @ (self.weight[:, None] * own), 1e-10)[: numbers[2].size]
+        by_pair = np.eye(self.pairs.max() + 1)[self.pairs]
+        return inverse @ own.T * scores @ by_pair, 1 / inverse.diagonal()
+
     def jackknife_scores(self, damping):
         inverse, scores = self.inverse(self.information), np.empty_like(self.score)
         for pair in np.unique(self.pairs):

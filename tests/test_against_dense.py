@@ -73,7 +73,7 @@ def test_unfolding_solve_inverts_the_hessian(transposed):
 @pytest.mark.parametrize("corrected", [False, True])
 def test_exact_covariance_is_the_dense_sandwich(tiny, observed, corrected):
     options = {"cov_kwds": {"use_correction": corrected}, "policy": plain_sandwich(observed)}
-    results = fit(tiny, (2, 1), **options, **RAW)
+    results = fit(tiny, (2, 1), cov_type="pair", **options, **RAW)
     dense = Dense(results.model, results.estimate.structure)
     assert np.abs(dense.jacobian.T @ dense.score).max() < 1e-5
     assert results.df_model + 1 == np.linalg.matrix_rank(dense.jacobian, 1e-6)
@@ -94,6 +94,18 @@ def test_exact_covariance_is_the_dense_sandwich(tiny, observed, corrected):
         assert_allclose(
             test.pvalue, stats.f.sf(statistic * (df - 1) / (2 * df), 2, df - 1), rtol=1e-3
         )
+
+
+def test_only_the_positions_and_their_part_in_the_entries_take_the_whole_jackknife(tiny):
+    policy = replace(plain_sandwich(False), jackknife_share=0.5)
+    results = fit(tiny, 1, cov_type="pair", policy=policy, **RAW)
+    dense = Dense(results.model, results.estimate.structure, results.estimate.node_weights)
+    whole = dense.jackknife_scores(policy.hat_damping)
+    half = (dense.score + whole) / 2
+    errors = dense.pair_errors(whole, dense.information)
+    errors[0] = dense.pair_errors(half, dense.information)[0]
+    errors[1:4] += dense.direct_errors(half - whole)[0]
+    assert_allclose(all_bse(results), np.linalg.norm(errors, axis=1), rtol=1e-4)
 
 
 @pytest.mark.parametrize("way", ["HC0", "sender", "layer and sender", "two-way"])

@@ -2,13 +2,16 @@
 
 import numpy as np
 import pytest
+import statsmodels.api as sm
 from conftest import counts, fit, plain_sandwich, with_node_shocks
 from dense import Dense
 from numpy.testing import assert_allclose
 from scipy import stats
 
+import mlnet
 from mlnet import MultilayerLSM
 from mlnet.families import Poisson
+from mlnet.inference.covariance.dyadic import node_leverage
 
 
 def shrunk_share(excess, variance):
@@ -36,10 +39,7 @@ def test_it_is_the_dense_formula():
     expected[0, 0] += share * np.sum((at_node @ errors[0]) ** 2)
 
     # The matrices: errors with the positions held fixed, less those of the mean layer.
-    own = dense.jacobian[:, 2 * 14 : -1]
-    inverse = np.linalg.pinv(own.T @ (dense.weight[:, None] * own), 1e-10)
-    information = 1 / inverse.diagonal()[:3]
-    direct = inverse[:3] @ own.T * dense.score @ np.eye(errors.shape[1])[dense.pairs]
+    direct, information = dense.direct_errors(dense.score)
     direct -= np.average(direct, axis=0, weights=information)
     by_node = direct @ at_node.T
     squares = information[:, None] * by_node**2 / np.sum(information @ direct**2)
@@ -47,6 +47,14 @@ def test_it_is_the_dense_formula():
     expected[1:, 1:] += share * by_node @ by_node.T
     assert_allclose(results.bse**2, expected.diagonal(), rtol=1e-3)
     assert_allclose(results.cov_params().iloc[1:, 1:], expected[1:, 1:], rtol=1e-3)
+
+
+def test_a_nodes_leverage_is_that_of_a_regression_on_the_positions():
+    results = fit(mlnet.simulate((20, 30), 6, rng=0), bias_correction=False)
+    sides = results.sender_positions, results.receiver_positions
+    expected = [sm.OLS(z[1] ** 2, sm.add_constant(z)).fit().get_influence() for z in sides]
+    found = node_leverage(results.estimate.influence, results.estimate.structure)
+    assert_allclose(found, np.concatenate([side.hat_matrix_diag for side in expected]), 1e-4)
 
 
 @pytest.mark.parametrize("bipartite", [False, True])

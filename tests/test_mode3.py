@@ -57,7 +57,7 @@ def test_score_and_hessian_are_the_derivatives_of_the_loss(tiny):
 
 @pytest.mark.parametrize("observed", [False, True])
 def test_covariance_is_the_dense_sandwich(tiny, observed):
-    results = tiny(policy=plain_sandwich(observed))
+    results = tiny(cov_type="pair", policy=plain_sandwich(observed))
     point = maximum(results)
     dense = DenseMode3(results.model, point.problem.predictor.structure(point.params))
     assert np.abs(dense.jacobian.T @ dense.score).max() < 1e-5

@@ -184,9 +184,12 @@ def test_effects_beyond_the_degree_rank_count_as_error():
     assert 0.92 < corrected < 0.98 and plain < 0.85
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_an_interval_allows_for_a_weak_term_that_hides_in_a_covariate(seed):
-    data = with_latent_covariate(seed, entry=0.1, deviation=0.05, family=Gaussian())
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    ("family", "deviation"), [(Gaussian(), 0.05), (Poisson(), 0.05), (Poisson(), 0.3)]
+)
+def test_an_interval_allows_for_a_weak_term_that_hides_in_a_covariate(family, deviation, seed):
+    data = with_latent_covariate(seed, entry=0.1, deviation=deviation, family=family)
     fits = both(data, 2, without={"hidden_dimensions": False})
     allowing, plain = (results.t_test("x1 = 0.3").pvalue.item() for results in fits)
     assert allowing > 0.05 and plain < 0.001

@@ -104,7 +104,7 @@ def test_three_way_errors_match_refits_without_each_pair(real_table):
             "value ~ rta", data, **KEYS, rank=0, family=Poisson(), pair_effects=True
         ).fit(bias_correction=False, **options)
 
-    results = fit(table.value, cov_type="pair")
+    results = fit(table.value, cov_type="pair", policy=Policy(jackknife_share=1))
     # The heaviest pairs carry nearly all of the jackknife's variance.
     heaviest = table.value.groupby(pair).sum().nlargest(40).index
     quick = {"cov_type": "nonrobust", "policy": Policy(influence="blockwise")}

@@ -44,5 +44,6 @@ def test_an_exact_fit_gives_no_blockwise_errors_in_place_of_exact_ones():
     assert_allclose(results.get_robustcov_results("pair").bse, results.bse)
     with pytest.raises(mlnet.Refusal, match=r"model\.fit"):
         results.get_robustcov_results("cluster", groups="pair")
-    refitted = results.model.fit(cov_type="cluster", cov_kwds={"groups": "pair"})
+    policy = mlnet.Policy(jackknife_share=1)
+    refitted = results.model.fit(cov_type="cluster", cov_kwds={"groups": "pair"}, policy=policy)
     assert_allclose(refitted.bse, results.bse, rtol=0.05)
