@@ -119,7 +119,7 @@ def with_path(path, n=40, rng=0, **options):
 
 
 def counts(rng, entries=(0.5, 0.35), n=40, n_layers=8, **options):
-    """By default Poisson data, whose layers all have the same diagonal matrix."""
+    """Poisson data whose layers all have the same diagonal matrix."""
     connection = np.tile(np.diag(entries), (n_layers, 1, 1))
     options = {"family": Poisson(), "level": 2, "connection": connection} | options
     return mlnet.simulate(n, n_layers, rng=rng, **options)
@@ -141,9 +141,9 @@ def with_node_shocks(rng, wobble=0.3, slopes=0.15, **options):
     return replace(data.truth, noise=noise).draw(rng)
 
 
-def with_latent_covariate(rng, entry, deviation, **options):
+def with_latent_covariate(rng, entry, deviation):
     """The covariate, whose coefficient is 0.3, is the latent term's pattern plus some noise."""
     rng = np.random.default_rng(rng)
-    truth = counts(rng, (entry, entry), coef=[0.3], **options).truth
+    truth = counts(rng, (entry, entry), coef=[0.3]).truth
     x = rng.normal(truth.structure.sender.T @ truth.structure.receiver, deviation, (8, 40, 40))
     return replace(truth, exog={"x1": x}).draw(rng)

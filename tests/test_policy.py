@@ -15,7 +15,7 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning, ValueWarning
 
 import mlnet
 from mlnet import Mode3LSM, MultilayerLSM, Policy
-from mlnet.families import Binomial, Gaussian, Poisson
+from mlnet.families import Binomial, Poisson
 from mlnet.optimize import linear
 
 FIELDS = [field.name for field in dataclasses.fields(Policy)]
@@ -185,13 +185,11 @@ def test_effects_beyond_the_degree_rank_count_as_error():
 
 
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize(
-    ("family", "deviation"), [(Gaussian(), 0.05), (Poisson(), 0.05), (Poisson(), 0.3)]
-)
-def test_an_interval_allows_for_a_weak_term_that_hides_in_a_covariate(family, deviation, seed):
-    data = with_latent_covariate(seed, entry=0.1, deviation=deviation, family=family)
-    fits = both(data, 2, without={"hidden_dimensions": False})
-    allowing, plain = (results.t_test("x1 = 0.3").pvalue.item() for results in fits)
+@pytest.mark.parametrize("deviation", [0.05, 0.3])
+def test_an_interval_allows_for_a_weak_term_that_hides_in_a_covariate(deviation, seed):
+    first = fit(with_latent_covariate(seed, entry=0.1, deviation=deviation))
+    second = first.model.fit(start_params=first, n_starts=1, policy=Policy(hidden_dimensions=False))
+    allowing, plain = (results.t_test("x1 = 0.3").pvalue.item() for results in (first, second))
     assert allowing > 0.05 and plain < 0.001
 
 

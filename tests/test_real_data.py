@@ -132,7 +132,9 @@ def test_the_lockdown_changed_travel_between_states(real_table):
     model = MultilayerLSM.from_formula(
         "value ~ np.log(dist)", table, **KEYS, rank=2, family=Tweedie()
     )
-    assert model.fit().wald_test("L[2020-02-10] = L[2020-04-13]").pvalue < 0.01
+    results = model.fit()
+    assert results.wald_test("L[2020-02-10] = L[2020-04-13]").pvalue < 0.01
+    assert any("2020-03-09" <= date <= "2020-03-30" for date in results.find_breaks().breaks)
 
 
 def test_weekends_differ_from_weekdays(real_table):
