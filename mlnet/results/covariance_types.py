@@ -37,8 +37,8 @@ def choose_grouping(
         return Grouping(chosen, corrected)
     if (groups := options.get("groups")) is None:
         raise ValueError("cov_type='cluster' needs cov_kwds={'groups': ...}, such as 'sender'")
-    codes = cluster_codes(groups, model.network, model.origin, model.table, model.row_cells)
-    return Grouping(chosen, corrected, groups=codes)
+    names, codes = cluster_codes(groups, model.network, model.origin, model.table, model.row_cells)
+    return Grouping(chosen, corrected, groups=codes, names=names)
 
 
 def check_covariance_holds(plan: Plan, grouping: Grouping) -> None:

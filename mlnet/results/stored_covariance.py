@@ -54,7 +54,9 @@ class StoredCovariance(Sandwich):
         self.sender, self.receiver = parts.sender, parts.receiver
         self.angle_bse, self.max_df = parts.angle_bse, parts.max_df
 
-    def group_errors(self, layers: Array, rotation_error: bool) -> Iterator[GroupErrors]:
+    def group_errors(
+        self, layers: Array, rotation_error: bool, with_coef: bool = True
+    ) -> Iterator[GroupErrors]:
         for coef, with_axes, without_axes in self._pair_errors():
             yield GroupErrors(coef, (with_axes if rotation_error else without_axes)[layers])
 
