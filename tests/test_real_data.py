@@ -104,7 +104,7 @@ def test_three_way_errors_match_refits_without_each_pair(real_table):
             "value ~ rta", data, **KEYS, rank=0, family=Poisson(), pair_effects=True
         ).fit(bias_correction=False, **options)
 
-    results = fit(table.value, cov_type="pair")
+    results = fit(table.value, cov_type="pair", policy=Policy(jackknife_share=1))
     # The heaviest pairs carry nearly all of the jackknife's variance.
     heaviest = table.value.groupby(pair).sum().nlargest(40).index
     quick = {"cov_type": "nonrobust", "policy": Policy(influence="blockwise")}
@@ -132,7 +132,9 @@ def test_the_lockdown_changed_travel_between_states(real_table):
     model = MultilayerLSM.from_formula(
         "value ~ np.log(dist)", table, **KEYS, rank=2, family=Tweedie()
     )
-    assert model.fit().wald_test("L[2020-02-10] = L[2020-04-13]").pvalue < 0.01
+    results = model.fit()
+    assert results.wald_test("L[2020-02-10] = L[2020-04-13]").pvalue < 0.01
+    assert any("2020-03-09" <= date <= "2020-03-30" for date in results.find_breaks().breaks)
 
 
 def test_weekends_differ_from_weekdays(real_table):
