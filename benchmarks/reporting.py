@@ -10,12 +10,11 @@ from dataclasses import replace
 from functools import partial
 from itertools import product
 
-import flow_designs
 import noises
 import numpy as np
 import pandas as pd
 from calibration import cell
-from scipy import stats
+from scipy import special, stats
 
 import mlnet
 from mlnet.families import Binomial, Poisson, Tweedie
@@ -114,9 +113,18 @@ def denser_block(rng):
     return {"power": rejected[0, 0], "size": rejected[[(0, 1), (1, 1)]].mean()}
 
 
-def flows(rng, **options):
-    """Uneven flows with the variance ``mean^1.6``, whose errors persist in a pair."""
-    noise = partial(noises.gamma, power=1.6, dispersion=1.0, persistence=0.7)
+def lasting(mean, rng):
+    return noises.gamma(mean, rng, power=1.6, dispersion=1.0, persistence=0.7)
+
+
+def fading(mean, rng):
+    """The same variance, with a correlation of .5 between a pair's adjacent layers."""
+    quantiles = special.ndtr(noises.autoregressive(0 * mean, rng, memory=0.5, reciprocity=0))
+    return mean**0.6 * special.gammaincinv(mean**0.4, quantiles)
+
+
+def flows(rng, noise=lasting, **options):
+    """Uneven flows with the variance ``mean^1.6``."""
     data = mlnet.simulate(40, 8, family=Poisson(), level=3, coef=[0.3], rng=rng, **options)
     at, sizes = data.truth.structure, rng.standard_normal(40)
     at = at._replace(
@@ -125,35 +133,62 @@ def flows(rng, **options):
     return replace(data.truth, structure=at, noise=noise).draw(rng)
 
 
+def wobble(truth, rng):
+    """In each layer, every position departs from its place by 20% of the positions' spread."""
+    at = truth.structure
+    sender, receiver = (z + 0.2 * rng.standard_normal((8, *z.shape)) for z in at.positions)
+    return sender.mT @ at.connection @ receiver - true_terms(truth)[1]
+
+
+def own_slopes(truth, rng):
+    return rng.normal(0, 0.15, (40, 1)) * truth.exog["x1"]
+
+
+def with_node_shocks(rng, shocks):
+    """Counts whose pairs are dependent. What a shock does to a node's total is a degree effect."""
+    truth = mlnet.simulate(40, 8, family=Poisson(), level=2, coef=[0.3], rng=rng).truth
+    model = np.exp(true_terms(truth)[2]) * (1 - np.eye(40))
+    actual, columns = model * np.exp(shocks(truth, rng)), np.ones((8, 40))
+    for _ in range(50):
+        rows = actual.sum(axis=2) / np.einsum("tij,tj->ti", model, columns)
+        columns = actual.sum(axis=1) / np.einsum("tij,ti->tj", model, rows)
+    at = truth.structure
+    at = at._replace(
+        sender_effects=at.sender_effects + np.log(rows),
+        receiver_effects=at.receiver_effects + np.log(columns),
+    )
+    return replace(truth, structure=at, noise=lambda _, rng: rng.poisson(actual)).draw(rng)
+
+
 def rows():
     def simulated(n, n_layers, **options):
         return partial(coverage, partial(mlnet.simulate, n, n_layers, **options))
 
     counts = {"family": Poisson(), "level": 1}
     yield "a denser block (200, 2)", 400, denser_block
-    yield "Poisson (40, 8)", 100, simulated(40, 8, **counts, coef=[0.3])
-    yield "Gaussian (40, 8)", 100, simulated(40, 8, level=8, coef=[0.3])
+    yield "Poisson (40, 8)", 60, simulated(40, 8, **counts, coef=[0.3])
+    yield "Gaussian (40, 8)", 60, simulated(40, 8, level=8, coef=[0.3])
     binary = {"family": Binomial(), "level": -1, "directed": False, "coef": [0.3]}
-    yield "logit, undirected (80, 6)", 100, simulated(80, 6, **binary)
-    yield "fusion (60, 8)", 100, simulated(60, 8, **counts, degree_rank=1)
+    yield "logit, undirected (80, 6)", 60, simulated(80, 6, **binary)
+    yield "fusion (60, 8)", 60, simulated(60, 8, **counts, degree_rank=1)
     mode3 = simulated(30, 40, **counts, degree_rank=1)
-    yield "Mode3LSM (30, 40)", 100, partial(mode3, cls=mlnet.Mode3LSM)
-    yield "flows, Poisson (40, 8)", 100, partial(coverage, flows)
-    yield "flows, Tweedie (40, 8)", 100, partial(coverage, flows, family=Tweedie())
-    with_pairs = partial(flows, rank=0, pair_effects=True)
-    yield "flows, Poisson, rank 0 with pair effects (40, 8)", 200, partial(coverage, with_pairs)
+    yield "Mode3LSM (30, 40)", 60, partial(mode3, cls=mlnet.Mode3LSM)
+    yield "flows, Poisson (40, 8)", 60, partial(coverage, flows)
+    yield "flows, Tweedie (40, 8)", 60, partial(coverage, flows, family=Tweedie())
+    # An error that lasts in a pair is part of its effect, so here the errors fade.
+    with_pairs = partial(flows, rank=0, pair_effects=True, noise=fading)
+    yield "flows, Poisson, rank 0 with pair effects (40, 8)", 120, partial(coverage, with_pairs)
     moving = np.linspace(-0.3, 0.3, 8).reshape(-1, 1, 1)
-    with_pairs = partial(flows, rank=1, pair_effects=True, connection=moving)
+    with_pairs = partial(flows, rank=1, pair_effects=True, noise=fading, connection=moving)
     yield (
         "flows, Tweedie, rank 1 with pair effects (40, 8)",
-        100,
+        60,
         partial(coverage, with_pairs, family=Tweedie()),
     )
-    wobbling = partial(flow_designs.wobbling, share=0.2)
-    yield "positions wobble by 20% (40, 8)", 100, partial(coverage, wobbling)
-    yield "slopes vary by sender (40, 8)", 100, partial(coverage, flow_designs.varying_slopes)
-    yield "a trait, dimensions of distinct strength (40, 8)", 200, partial(traits, gap=0.15)
-    yield "a trait, dimensions of similar strength (40, 8)", 200, partial(traits, gap=0.05)
+    for name, shocks in {"positions wobble": wobble, "slopes vary by sender": own_slopes}.items():
+        yield f"{name} (40, 8)", 60, partial(coverage, partial(with_node_shocks, shocks=shocks))
+    yield "a trait, dimensions of distinct strength (40, 8)", 120, partial(traits, gap=0.15)
+    yield "a trait, dimensions of similar strength (40, 8)", 120, partial(traits, gap=0.05)
 
 
 def rates(draw, count):

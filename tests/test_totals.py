@@ -62,29 +62,28 @@ def test_against_a_literal_delta_method(case):
     sums = np.zeros((dense.pairs.max() + 1, len(dense.params)))
     np.add.at(sums, dense.pairs, dense.jacobian * dense.score[:, None])
     errors = derivative(quantities, dense.params) @ dense.inverse(dense.information) @ sums.T
-    # The coefficient's own error comes from the observed Hessian, as in the fit.
-    observed_part = (dense.inverse(dense.hessian()) - dense.inverse(dense.information))[-1] @ sums.T
-    errors += np.outer([0, -1, 1, 0], observed_part) * found.covariates / dense.params[-1]
     bse = found[["bse", *(f"{part}_bse" for part in PARTS)]].astype(float)
     assert_allclose(bse, np.linalg.norm(errors, axis=1), rtol=2e-3)
     assert found.pairs == block.sum()
 
 
+@pytest.mark.filterwarnings("ignore:cov_type not fully supported")
 @pytest.mark.parametrize("covariance", ["pair", "HC0", "nonrobust", "cluster"])
-@pytest.mark.parametrize("pair_effects", [False, True])
+@pytest.mark.parametrize("pair_effects", [False, "symmetric"])
 def test_against_a_glm(covariance, pair_effects):
-    table = counts(8, 3, 0, pair_effects=pair_effects).to_frame()
+    table = counts(8, 3, 0, pair_effects=bool(pair_effects)).to_frame()
     table["pair"] = table[["sender", "receiver"]].apply(
         lambda ends: 8 * min(ends) + max(ends), axis=1
     )
+    table["w"] = 1 + table.index % 3
     model = mlnet.MultilayerLSM.from_formula(
-        "y ~ x1", table, **KEYS, rank=0, family=Poisson(), pair_effects=pair_effects
+        "y ~ x1", table, **KEYS, rank=0, family=Poisson(), pair_effects=pair_effects, weights="w"
     )
     keywords = {"pair": {}, "cluster": {"groups": "sender"}}.get(covariance)
     keywords = keywords if keywords is None else keywords | {"use_correction": False}
     results = model.fit(bias_correction=False, cov_type=covariance, cov_kwds=keywords)
     formula = "y ~ x1 + C(sender):C(layer) + C(receiver):C(layer)"
-    formula += " + C(sender):C(receiver)" * pair_effects
+    formula += " + C(pair)" * bool(pair_effects)
     options = {"cov_type": covariance}
     if keywords is not None:
         clusters = table[keywords.get("groups", "pair")]
@@ -93,7 +92,9 @@ def test_against_a_glm(covariance, pair_effects):
     x1 = design[:, -1]
     axes, sizes, _ = np.linalg.svd(design[:, :-1], full_matrices=False)
     design = np.column_stack([axes[:, sizes > 1e-8], x1])
-    glm = sm.GLM(table.y.to_numpy(), design, family=Poisson()).fit(**options)
+    glm = sm.GLM(table.y.to_numpy(), design, family=Poisson(), var_weights=table.w.to_numpy()).fit(
+        **options
+    )
     block = ((table.sender < 4) & (table.receiver >= 4)).to_numpy()
 
     def percents(params):
@@ -154,6 +155,7 @@ MODELS = {
     "no effects": ({"degree_rank": 0, "coef": [], "n": 30}, {"degree_rank": 0}, mlnet.Mode3LSM),
     "bipartite": ({"n": (12, 16)}, {}, mlnet.MultilayerLSM),
     "common": ({"common_connection": True}, {"common_connection": True}, mlnet.MultilayerLSM),
+    "symmetric": ({"n": 20}, {"pair_effects": "symmetric"}, mlnet.MultilayerLSM),
     "pair effects": ({"pair_effects": True, "n": 20}, {}, mlnet.MultilayerLSM),
 } | {
     family_id(case): ({"level": 0} | case | {"n": 24}, {}, mlnet.MultilayerLSM)
@@ -232,3 +234,39 @@ def test_the_intervals_cover():
         found = fit(data, 1).group_change(0, 3, groups)
         covered += list((found.lower < truth) & (truth < found.upper))
     assert 0.9 <= np.mean(covered) < 1
+
+
+def test_the_error_in_the_pair_effects_counts():
+    """The share of the flow that a scenario touches is known only as well as the pair effects."""
+    data = counts(20, 3, 0, pair_effects=True, coef=[1.0], level=3)
+    results = fit(data, 0)
+    touched = {"x1": data.exog["x1"] + np.random.default_rng(0).choice([-0.01, 0.01], (1, 20, 20))}
+    by_pair, by_cell = (
+        each.counterfactual(touched).table.bse.item()
+        for each in (results, results.get_robustcov_results("nonrobust"))
+    )
+    assert 0.8 < by_pair / by_cell < 1.5
+
+
+def test_the_origin_of_a_varying_covariate_changes_nothing():
+    data = counts(rank=0)
+    tables = [
+        mlnet.MultilayerLSM(
+            data.endog, {"x": data.exog["x1"] + origin}, rank=0, family=Poisson(), varying=["x"]
+        )
+        .fit()
+        .group_change(0, 3, GROUPS)
+        for origin in (0, 8)
+    ]
+    assert_allclose(*tables, rtol=2e-3)
+
+
+def test_clusters_of_whole_layers_do_not_count_for_one_layers_total():
+    results = fit(counts(rank=0, n_layers=6), 0)
+
+    def clustered(groups):
+        return results.get_robustcov_results("cluster", groups=groups)
+
+    assert_allclose(*(clustered(g).group_change(0, 3, GROUPS) for g in ("pair", ("pair", "layer"))))
+    with pytest.raises(mlnet.Refusal, match="whole layers"):
+        clustered("layer").group_change(0, 3)

@@ -19,7 +19,6 @@ from mlnet.families import Likelihood
 from mlnet.inference.delta import DeltaMethod, Linearised, Spread
 from mlnet.optimize.point import FittedPredictor
 from mlnet.predictor.blocks import reciprocal
-from mlnet.predictor.factors import on_cells
 from mlnet.predictor.structure import Structure
 
 #: The step of a central difference, on the scale of the link. It is accurate to eight digits.
@@ -56,8 +55,6 @@ class FittedLayers:
         The cells that have a response, and those of them whose fixed effects are finite.
     eta, mean
         A cell that was set aside has its response as its mean, which is the limit of the fit.
-    covariate_term
-        With the offset and any pair effects.
     """
 
     def __init__(self, surface: FittedPredictor, data: Source, layers: Array) -> None:
@@ -67,33 +64,45 @@ class FittedLayers:
 
         def kernel(cells: Cells) -> tuple[Array, ...]:
             given, eta, used = Cells(data, cells.tile), surface.eta(cells), cells.observed()
-            mean = np.where(used, surface.on(cells).mean(eta), given.y)
-            return given.observed(), used, eta, mean, self._linear(cells)
+            return given.observed(), used, eta, np.where(used, surface.on(cells).mean(eta), given.y)
 
         parts = zip(*(part for _, part in sweep(surface.source, kernel, self._tiles)), strict=True)
-        self.observed, self.used, self.eta, self.mean, self.covariate_term = map(
-            np.concatenate, parts
-        )
+        self.observed, self.used, self.eta, self.mean = map(np.concatenate, parts)
 
-    def _linear(self, cells: Cells) -> Array:
-        nothing = Sides(*(side[:, :0] for side in self.surface.low_rank))
-        values = on_cells(nothing, self.surface.coef, cells)
-        return values if cells.offset is None else values + cells.offset
+    def covariate_term(self, source: Source) -> Array:
+        """The source's covariates times their coefficients, plus its offset."""
 
-    def term_of(self, source: Source) -> Array:
-        """``covariate_term`` with the covariates and the offset of another source."""
-        return np.concatenate([self._linear(Cells(source, tile)) for tile in self._tiles])
+        def kernel(cells: Cells) -> Array:
+            values = cells.add_linear(np.zeros(cells.tile.shape), self.surface.coef)
+            return values if cells.offset is None else values + cells.offset
+
+        return np.concatenate([kernel(Cells(source, tile)) for tile in self._tiles])
 
     def against(self, source: Source, weights: Array) -> Array:
-        """``(p,)``: the source's covariates, summed with weights on these layers' cells."""
+        """``(p,)``: the derivative in the coefficients of `covariate_term`, summed with weights."""
         pairs = zip(self._tiles, weights[:, None], strict=True)
         return np.sum([Cells(source, tile).against_covariates(w) for tile, w in pairs], axis=0)
+
+    def with_varying_centred(self) -> Source:
+        """The source with each varying covariate less its mean over these layers' cells.
+
+        A change in its coefficient would otherwise count by the origin of the covariate, which is
+        arbitrary for a logarithm.
+        """
+        source = self.surface.source
+        centred = tuple(
+            x - np.broadcast_to(x, source.shape)[self.layers][self.observed].mean()
+            for x in source.covariates[source.n_common :]
+        )
+        return replace(source, covariates=source.covariates[: source.n_common] + centred)
 
 
 def secant(likelihood: Likelihood, first: Array, second: Array) -> Array:
     """The slope of the inverse link between two predictors, or its derivative where they meet."""
-    middle, half = (first + second) / 2, np.maximum(np.abs(second - first) / 2, _step(likelihood))
-    return (likelihood.mean(middle + half) - likelihood.mean(middle - half)) / (2 * half)
+    middle = (first + second) / 2
+    half = np.maximum(np.abs(second - first) / 2, _step(likelihood) + STEP**2 * np.abs(middle))
+    low, high = middle - half, middle + half
+    return (likelihood.mean(high) - likelihood.mean(low)) / (high - low)
 
 
 def _step(likelihood: Likelihood) -> float:
@@ -132,9 +141,10 @@ class PeriodChange:
         shares = [period * reciprocal(1.0 * period.sum(axis=0)) for period in periods]
         self._contrast = shares[1] - shares[0]
         self._means = [np.sum(share * fit.mean, axis=0) for share in shares]
+        self._source = fit.with_varying_centred()
         latent = structure.sender.T @ structure.connection[fit.layers] @ structure.receiver
         # With one layer subtracted, a term that is constant has a change of exactly zero.
-        terms = (term - term[0] for term in (fit.covariate_term, latent))
+        terms = (term - term[0] for term in (fit.covariate_term(self._source), latent))
         self._changes = [np.sum(self._contrast * term, axis=0) for term in terms]
 
         # A mean on a limit has an infinite degree effect, which then makes up the whole change.
@@ -170,7 +180,7 @@ class PeriodChange:
             for part, change in zip(parts, self._changes, strict=True)
         )
         latent += delta.latent_gradient(fit.layers, self._centred(through_term))
-        coef = fit.against(fit.surface.source, through_term) * self._changes[0][block].any()
+        coef = fit.against(self._source, through_term) * self._changes[0][block].any()
         whole = delta.linearised(
             delta.gradient(fit.layers, second - after / before * first), 0 * coef
         )
@@ -210,7 +220,7 @@ class ScenarioChange:
         likelihood: Likelihood,
     ) -> None:
         self._delta, self._fit, self._counted = delta, fit, counted & fit.observed
-        moved = fit.eta + (fit.term_of(scenario) - fit.covariate_term)
+        moved = fit.eta + (fit.covariate_term(scenario) - fit.covariate_term(fit.surface.source))
         with np.errstate(all="ignore"):
             self._means = fit.mean, np.where(fit.used, likelihood.mean(moved), fit.mean)
             self._slopes = [

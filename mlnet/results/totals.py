@@ -14,7 +14,7 @@ from mlnet.arguments import checked_alpha
 from mlnet.data.labels import by_label, in_natural_order, label_number
 from mlnet.data.scenario import Scenario
 from mlnet.engine.sweep import Sides, serial_blas
-from mlnet.errors import WITHOUT_DATA, Refusal
+from mlnet.errors import Refusal
 from mlnet.families import Likelihood
 from mlnet.inference.covariance.sandwich import Sandwich
 from mlnet.inference.delta import DeltaMethod
@@ -44,10 +44,16 @@ def group_change(
     layers, sides = np.append(first, second), _memberships(fitted, groups)
     weights = fitted.estimate.node_weights or fitted.sample.nodes
     with serial_blas():
+        fit = FittedLayers(fitted.surface, fitted.model.network.source, layers)
+        later = np.isin(layers, second)
+        if not (fit.observed[later].any() and fit.observed[~later].any()):
+            raise Refusal(
+                f"the layers of {'a' if fit.observed[later].any() else 'b'} have no observed cell"
+            )
         change = PeriodChange(
-            _delta_method(fitted, covariance),
-            FittedLayers(fitted.surface, fitted.model.network.source, layers),
-            np.isin(layers, second),
+            _delta_method(fitted, covariance, by_layer=True),
+            fit,
+            later,
             _common_link(fitted, layers),
             fitted.structure,
             Sides(*(1.0 * fitted.model.form.centred * side for side in weights)),
@@ -85,7 +91,7 @@ def counterfactual(
             for name, values in (scenario.covariates | {"the offset": scenario.offset}).items()
         )
         change = ScenarioChange(
-            _delta_method(fitted, covariance),
+            _delta_method(fitted, covariance, by_layer=bool(fitted.layout.varying)),
             fit,
             replace(fitted.with_pair_effects(offset), covariates=tuple(covariates)),
             counted,
@@ -102,13 +108,11 @@ def counterfactual(
     )
 
 
-def _delta_method(fitted: FittedModel, covariance: Sandwich) -> DeltaMethod:
+def _delta_method(fitted: FittedModel, covariance: Sandwich, by_layer: bool) -> DeltaMethod:
     """At the reported estimates, in the parameters of the joint likelihood.
 
     Degree effects of low rank are parametrised as in `Mode3LSM`, whatever the estimator was.
     """
-    if fitted.sample.source.dropped:
-        raise Refusal(WITHOUT_DATA)
     influence, form, absorbed = (
         covariance.influence,
         fitted.model.form,
@@ -126,7 +130,9 @@ def _delta_method(fitted: FittedModel, covariance: Sandwich) -> DeltaMethod:
     )
     ridge = fitted.plan.penalty * fitted.plan.diagnostics.dispersion / source.side
     point = Point(replace(problem, ridge=ridge), problem.predictor.retract(params))
-    return DeltaMethod(point, covariance, fitted.plan.policy)
+    sequence = fitted.model.network.sequence
+    times = np.arange(source.shape[0]) if sequence is None else np.argsort(sequence)
+    return DeltaMethod(point, covariance, times, by_layer, fitted.plan.policy)
 
 
 def _layer_numbers(fitted: FittedModel, labels: Any, argument: str) -> Array:

@@ -8,11 +8,11 @@ import patsy
 from mlnet._typing import Array
 from mlnet.report.tables import TableReport
 from mlnet.results import prediction, totals
-from mlnet.results.interface.reporting import ReportingMethods
+from mlnet.results.interface.estimates import Estimates
 from mlnet.results.prediction import Prediction
 
 
-class CellMethods(ReportingMethods):
+class CellMethods(Estimates):
     """Predictions and their totals, residuals and simulations."""
 
     def predict(self, exog: Any = None, which: str = "mean") -> Any:
@@ -91,7 +91,7 @@ class CellMethods(ReportingMethods):
 
         The split is the logarithmic mean Divisia index, for any link: a pair's change in mean is
         shared among the terms of the predictor in proportion to their own changes. An offset counts
-        as a covariate.
+        as a covariate, and a ``varying`` covariate is measured from its mean.
 
         References
         ----------
