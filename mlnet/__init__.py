@@ -13,7 +13,7 @@ from mlnet.results.etable import etable
 from mlnet.results.lsm import LSMResults
 from mlnet.studies.monte_carlo import monte_carlo
 from mlnet.studies.selection import select_rank
-from mlnet.studies.sensitivity import break_test_by_rank
+from mlnet.studies.sensitivity import break_test_by_rank, changes_by_specification
 
 __version__ = "0.1.0"
 __all__ = [
@@ -24,6 +24,7 @@ __all__ = [
     "Refusal",
     "blockmodels",
     "break_test_by_rank",
+    "changes_by_specification",
     "datasets",
     "etable",
     "families",

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from statsmodels.stats.meta_analysis import combine_effects
 
 import mlnet
-from mlnet.families import Binomial, Poisson, Tweedie
+from mlnet.families import Binomial, Gamma, Poisson, Tweedie, links
 from mlnet.inference.meta_regression import meta_regression
 
 DATA = mlnet.simulate(30, 4, rank=2, family=Poisson(), level=2, coef=[0.3, -0.5], rng=0)
@@ -117,3 +117,23 @@ def test_etable_keeps_text_as_text(results):
     assert rf"$-${-results.params['np.log(dist)']:.3f}$^{{***}}$" in latex
     assert r"\caption{R\&D}\label{tab:main}" in latex
     assert "&lt;b&gt;" in table.as_html() and "<b>" not in table.as_html()
+
+
+def test_a_refused_specification_is_a_row_with_its_reason():
+    path = [[[0.3]]] * 6 + [[[0.7]]] * 6
+    data = mlnet.simulate(20, 12, connection=path, family=Poisson(), level=1, coef=[0.2], rng=0)
+    exog, years = data.exog | {"fixed": RNG.normal(size=(20, 20))}, range(1990, 2002)
+
+    def model(exog, **options):
+        return mlnet.MultilayerLSM(
+            data.endog, exog, rank=1, family=Poisson(), layers=years, **options
+        )
+
+    families = [Poisson(), Gamma(links.Log())]
+    report = mlnet.changes_by_specification(model(exog), [1, 19], families)
+    table = report.table.sort_index()
+    for pairs, direct in {"no": model(exog), "yes": model(data.exog, pair_effects=True)}.items():
+        row = table.loc["Poisson", pairs, 1]
+        assert row.connection == "1996" and row.pvalue == direct.fit().find_changes().pvalue
+    assert table.pvalue.isna().sum() == 6 and "too large" in table.reason["Poisson", "no", 19]
+    assert "finite and positive" in table.reason["Gamma", "no", 1] and "[2]" in str(report)

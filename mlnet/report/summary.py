@@ -65,7 +65,9 @@ class Table:
             "header_align": "r",
             "table_dec_below": "=",
         }
-        return SimpleTable(self.rows, self.header, title=self.title, txt_fmt=layout)
+        columns = zip(self.header or (), widths, self.alignment, strict=False)
+        header = [text.ljust(width * (side == "l")) for text, width, side in columns] or None
+        return SimpleTable(self.rows, header, title=self.title, txt_fmt=layout)
 
 
 class Summary(summary.Summary):

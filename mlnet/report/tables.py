@@ -85,8 +85,10 @@ class TableReport:
         Summary
             It prints as text, and has ``as_html()``, ``as_latex()`` and ``as_csv()``.
         """
-        shown = self.table.drop(columns="reason", errors="ignore")
-        reasons = dict.fromkeys(filter(None, self.table.get("reason", ())))
+        shown, notes = self.table.drop(columns="reason", errors="ignore"), list(self._notes)
+        if "reason" in self.table:
+            notes += dict.fromkeys(filter(None, self.table.reason))
+            shown["note"] = [text and f"[{notes.index(text) + 1}]" for text in self.table.reason]
         keys = shown.index.to_frame(index=False).astype(str)
         columns = [keys[name] for name in keys] + [_as_text(shown[name]) for name in shown]
         table = Table(
@@ -95,7 +97,7 @@ class TableReport:
             self._title,
             "l" * keys.shape[1] + "r" * shown.shape[1],
         )
-        return Summary([table], [*self._notes, *(f"Blank cells: {text}" for text in reasons)])
+        return Summary([table], notes)
 
     def __repr__(self) -> str:
         return self.summary().as_text()

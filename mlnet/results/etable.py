@@ -1,17 +1,19 @@
 """The coefficients of several fits, side by side."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from mlnet.arguments import checked_alpha, near_matches, whole_number
-from mlnet.families import Family
+from mlnet.families import Binomial, Family, Gaussian, links
 from mlnet.report.side_by_side import RegressionTable
 from mlnet.results import notes
 from mlnet.results.lsm import LSMResults
 
 STANDARD_ERRORS = {"dyadic": "dyadic", "pair": "by pair", "HC0": "robust", "nonrobust": "classical"}
+USUAL_LINKS = {Gaussian: links.Identity, Binomial: links.Logit}
+PAIR_EFFECTS = {False: "no", True: "yes", "symmetric": "symmetric"}
 
 
 def etable(
@@ -29,7 +31,8 @@ def etable(
     fits : LSMResults, or a list or dict of them
         The keys of a dict head the columns, which are otherwise numbered.
     keep : list of str, optional
-        The names in ``params`` to show, in this order. By default the covariates.
+        The names in ``params`` to show, in this order. By default the covariates; of a
+        ``varying`` one, its first and its last coefficient.
     labels : dict of str to str, optional
         What to print in place of a parameter's name, of a response's, or of a row's heading.
     digits : int
@@ -56,13 +59,16 @@ def etable(
     results = list(columns.values())
 
     def label(name: str) -> str:
-        return str(labels.get(name, name))
+        """A term's label also serves its coefficient in a layer."""
+        term, bracket, layer = name.rpartition("[")
+        by_layer = any(term in each.layout.varying for each in results) and term in labels
+        return str(labels.get(name, f"{labels[term]} {bracket}{layer}" if by_layer else name))
 
     estimates = []
     for name in _shown(results, keep):
         values, errors = zip(*(_cells(each, name, digits, stars) for each in results), strict=True)
         estimates += [[label(name), *values], ["", *errors]]
-    described = list(map(_facts, results))
+    described = [_facts(each, label) for each in results]
     facts = [
         [label(row), *(each.get(row, "no") for each in described)]
         for row in dict.fromkeys(row for each in described for row in each)
@@ -74,7 +80,11 @@ def etable(
     remarks += [
         f"{name}: {note}"
         for name, each in columns.items()
-        for note in (notes.convergence(each.fitted), notes.hidden_dimensions(each))
+        for note in (
+            notes.convergence(each.fitted),
+            notes.omitted(each.fitted),
+            notes.hidden_dimensions(each),
+        )
         if note
     ]
     header = [["", *columns], responses]
@@ -94,12 +104,22 @@ def _named(fits: Any) -> dict[str, LSMResults]:
 
 def _shown(results: list[LSMResults], keep: Sequence[str] | None) -> list[str]:
     if keep is None:
-        return list(dict.fromkeys(name for each in results for name in each.layout.covariates))
+        rows: dict[str, dict[str, None]] = {}
+        for term, names in (item for each in results for item in _main_names(each).items()):
+            rows.setdefault(term, {}).update(dict.fromkeys(names))
+        return [name for names in rows.values() for name in names]
     known = dict.fromkeys(name for each in results for name in each.layout.names)
     names = [keep] if isinstance(keep, str) else list(keep)
     for name in (name for name in names if name not in known):
         raise ValueError(f"no fit has the parameter {name!r}; {near_matches(name, known)}")
     return names
+
+
+def _main_names(results: LSMResults) -> dict[str, list[str]]:
+    """For each covariate, the first and the last of the coefficients that were estimated."""
+    estimated, by_covariate = set(results.layout.covariates), results.model.network.coef_names
+    kept = {x: [name for name in own if name in estimated] for x, own in by_covariate.items()}
+    return {x: own[:1] + own[-1:] for x, own in kept.items()}
 
 
 def _cells(results: LSMResults, name: str, digits: int, stars: Sequence[float]) -> tuple[str, str]:
@@ -113,13 +133,14 @@ def _cells(results: LSMResults, name: str, digits: int, stars: Sequence[float]) 
     return f"{value:{style}}{marks}", f"({error:{style}})"
 
 
-def _facts(results: LSMResults) -> dict[str, str]:
+def _facts(results: LSMResults, label: Callable[[str], str]) -> dict[str, str]:
     """The rows below the estimates. One that says "no" for every fit is left out."""
     model, rank = results.model, results.rank
     effects = ["yes"] * 2 if results.degree_rank is None else results.degree_rank
     effects = [f"rank {k}" if isinstance(k, int) and k else k or "no" for k in effects]
     if results.cov_type == "cluster":
-        errors = "clustered"
+        names = [label(name or "cluster") for name in results.grouping.names]
+        errors = f"by {', '.join(names or ['cluster'])}"
         clusters = " x ".join(f"{way.max() + 1:,}" for way in results.grouping.groups)
     else:
         errors = STANDARD_ERRORS[results.cov_type]
@@ -127,7 +148,9 @@ def _facts(results: LSMResults) -> dict[str, str]:
     return {
         "Sender-layer effects": effects[0],
         "Receiver-layer effects": effects[1],
-        "Pair effects": "yes" if model.pair_effects else "no",
+        "Pair effects": PAIR_EFFECTS[model.pair_effects],
+        "Coefficients by layer": ", ".join(map(label, results.layout.varying)) or "no",
+        "Weights": "yes" if model.network.source.is_weighted else "no",
         "Family": _family(results),
         "Rank": str(rank[0]) if rank[0] == rank[1] else f"{rank[0]}, {rank[1]}",
         "Bias correction": "no" if results.plan.bias == "none" else "yes",
@@ -143,8 +166,9 @@ def _family(results: LSMResults) -> str:
 
 
 def family_name(family: Family) -> str:
-    """With its variance power, and its link unless that is the family's usual one."""
+    """With any known variance power, and its link unless that is the family's usual one."""
     name, link = type(family).__name__, type(family.link)
-    details = [f"{family.var_power:.3g}"] if hasattr(family, "var_power") else []
-    details += [link.__name__.lower()] * (link is not family.links[0])
+    has_power = hasattr(family, "var_power") and not getattr(family, "estimated", False)
+    details = [f"{family.var_power:.3g}"] if has_power else []
+    details += [link.__name__.lower()] * (link is not USUAL_LINKS.get(type(family), links.Log))
     return f"{name} ({', '.join(details)})" if details else name

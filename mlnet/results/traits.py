@@ -13,6 +13,7 @@ from mlnet.data.formula import build_design, parse, refuse_empty_terms
 from mlnet.data.labels import as_text, listed
 from mlnet.errors import Refusal
 from mlnet.inference.meta_regression import meta_regression
+from mlnet.predictor.blocks import reciprocal
 from mlnet.predictor.normalize import rotation_derivative
 from mlnet.report.tables import TableReport
 from mlnet.results import notes
@@ -35,18 +36,24 @@ def regress_positions(
     if not (clear := results.clear_dimensions[side]).any():
         raise Refusal(notes.unclear(results.fitted) if len(clear) else "rank=0 has no positions")
     nodes = positions.table.index[estimated]
-    names, design = _design(formula, _by_node(data, nodes), nodes, scope)
+    names, design = _design(formula, rows_of_nodes(data, nodes), nodes, scope)
     rotation = rotation_derivative(
         results.estimate.structure, results.estimate.influence.normalised
     )
     turns = (rotation.sender, rotation.receiver)[side][estimated] * results.covariance.angle_bse
+    information = results.estimate.influence.information[1 + side][estimated]
+    model_based = results.plan.diagnostics.dispersion * reciprocal(information)
 
     tables, explained = {}, []
     for dimension in positions.table.columns[clear]:
         values = positions.table[dimension].to_numpy()[estimated]
-        variances = positions.bse[dimension].to_numpy()[estimated] ** 2
+        # The axes turn all nodes at once, so their error is no part of one node's own noise.
+        turn, whole = turns[:, dimension - 1], positions.bse[dimension].to_numpy()[estimated] ** 2
+        variances = np.maximum(
+            whole - np.sum(turn**2, axis=1), model_based[:, dimension - 1].clip(max=whole)
+        )
         fit = meta_regression(values, variances, design)
-        variance = fit.variance + np.sum((fit.influence @ turns[:, dimension - 1]) ** 2, axis=1)
+        variance = fit.variance + np.sum((fit.influence @ turn) ** 2, axis=1)
         coef, bse = fit.influence @ values, np.sqrt(variance)
         # Satterthwaite's rule, with the error in the axes taken as known.
         df = fit.df * (variance / fit.variance) ** 2
@@ -58,8 +65,8 @@ def regress_positions(
         }
         limits = {"lower": coef - margin, "upper": coef + margin}
         tables[dimension] = pd.DataFrame(columns | limits, names)
-        whole = meta_regression(values, variances, np.ones((len(values), 1))).between
-        explained.append(f"{max(1 - fit.between / whole, 0):.0%} in dimension {dimension}")
+        total = meta_regression(values, variances, np.ones((len(values), 1))).between
+        explained.append(f"{max(1 - fit.between / total, 0):.0%} in dimension {dimension}")
     remarks = [
         f"Of the variance between the {len(nodes):,} nodes' positions, net of sampling error, the "
         f"traits explain {' and '.join(explained)}.",
@@ -73,7 +80,7 @@ def regress_positions(
     return TableReport(table, title, list(filter(None, remarks)))
 
 
-def _by_node(data: Any, nodes: pd.Index) -> pd.DataFrame:
+def rows_of_nodes(data: Any, nodes: pd.Index) -> pd.DataFrame:
     """The nodes' rows. Labels in the index come first, then a column's, and row numbers last."""
     table = data.to_frame() if isinstance(data, pd.Series) else as_frame(data)
     keys = [pd.Index(table.iloc[:, k]) for k in range(table.shape[1])]
