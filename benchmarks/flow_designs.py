@@ -48,17 +48,17 @@ def heavy_tails(rng):
     return counts(rng, rank=0, noise=noises.lognormal)
 
 
-def latent_covariate(rng):
-    """The covariate is the latent term, twice over, plus a little noise."""
-    simulation = counts(rng, connection=np.tile(np.eye(2) / 2, (T, 1, 1)), coef=[0.3])
+def latent_covariate(rng, strength):
+    """The covariate is a multiple of the latent term, plus a little noise."""
+    simulation = counts(rng, connection=np.tile(strength * np.eye(2), (T, 1, 1)), coef=[0.3])
     truth = simulation.truth.structure
     x = truth.sender.T @ truth.receiver + 0.3 * rng.standard_normal((T, N, N))
     return changed(simulation, rng, exog={"x1": x})
 
 
-def hidden_in_distance(rng):
+def hidden_in_distance(rng, strength):
     """A weak latent term lies in the coordinates that distance is measured in."""
-    simulation = counts(rng, connection=np.tile(0.15 * np.eye(2), (T, 1, 1)), coef=[-0.8])
+    simulation = counts(rng, connection=np.tile(strength * np.eye(2), (T, 1, 1)), coef=[-0.8])
     truth = simulation.truth.structure
     z = truth.sender
     x = np.log(np.linalg.norm(z[:, :, None] - z[:, None], axis=0) + np.eye(N))
@@ -87,6 +87,12 @@ def settings():
     name = "lognormal noise, rank 0 fitted with 2"
     yield row(name, heavy_tails, 50, ["size"], SAFE_SIDE, model_kwds={"rank": 2}, power_draws=0)
     resembling = once | {"draws": 100, "bands": {"covariates": (0.9, 1.0)}}
-    yield row("covariate like the latent term", latent_covariate, **resembling)
-    yield row("weak term hidden in distance", hidden_in_distance, **resembling)
+    for name, design, strengths in [
+        ("covariate like the latent term", latent_covariate, (0.5, 0.1)),
+        ("term hidden in distance", hidden_in_distance, (0.15, 0.05)),
+    ]:
+        for strength in strengths:
+            yield row(f"{name}, L = {strength} I", partial(design, strength=strength), **resembling)
     yield row("three-way gravity", three_way, size=(30, 5), **once)
+    by_pair = {"fit_kwds": {"cov_type": "pair"}}
+    yield row("three-way gravity, clustered by pair", three_way, size=(30, 5), **once, **by_pair)

@@ -17,8 +17,9 @@ GRAVITY = "value ~ np.log(dist) + cntg + lang + clny + rta"
 
 
 @cache
-def real_fit(name, formula, family, **options):
+def real_fit(name, formula, family, rows=None, **options):
     table = pd.read_csv(Path(os.environ["MLNET_DATA"], name, "edges.csv.gz"))
+    table = table.query(rows) if rows else table
     model = mlnet.MultilayerLSM.from_formula(formula, table, **KEYS, family=family(), **options)
     return model.fit()
 
@@ -53,6 +54,18 @@ def trade_settings():
                 yield Setting("F", name, family.__name__, "joint", design, 50, kwds, noise=noise)
 
 
+def clustered_settings():
+    """The two other covariances that gravity papers report."""
+    noise = partial(trade_noise, power=1.5, persistence=0.0)
+    two_way = {"fit_kwds": {"cov_type": "cluster", "cov_kwds": {"groups": ("sender", "receiver")}}}
+    name, kwds = "trade, variance mu^1.5, two-way clusters (69, 21)", two_way | {"power_draws": 0}
+    yield Setting("F", name, "Poisson", "joint", trade_fit, 50, kwds, noise=noise)
+    options = {"rows": "sector == 'MANUF'", "rank": 0, "pair_effects": True}
+    design = partial(real_fit, "sector_trade", "value ~ fta", Poisson, **options)
+    name, kwds = "Weidner and Zylkin's example, by pair (65, 5)", {"fit_kwds": {"cov_type": "pair"}}
+    yield Setting("F", name, "Poisson", "joint", design, 400, kwds, noise=noise)
+
+
 def own_residuals(fit):
     means = fit.predict()
     ratios = np.divide(fit.model.endog, means, out=np.ones_like(means), where=means > 0) - 1
@@ -61,6 +74,7 @@ def own_residuals(fit):
 
 def settings():
     yield from trade_settings()
+    yield from clustered_settings()
     for name, data, formula in [
         ("US travel, own residuals (52, 156)", "us_travel_weekly", "value ~ np.log(dist)"),
         ("refugees, own residuals (208, 36)", "refugees", "value ~ 1"),
