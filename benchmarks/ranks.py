@@ -1,4 +1,4 @@
-"""How often ``rank="auto"`` finds the true rank, on groups A and B of the grid and on pure noise.
+"""How often ``rank="auto"`` finds the true rank, on the harder rows of the grid and on pure noise.
 
 python benchmarks/ranks.py [PATTERN] [--draws 50]
 """
@@ -15,39 +15,37 @@ from joblib import Parallel, delayed
 import mlnet
 from mlnet.studies.monte_carlo import truths_of
 
-FIRST_ROWS = r"A (the paper's|correlated|degree effects)"
+ROWS = [
+    r"small, 20% density",
+    r"sparse, 6% density",
+    r"AR\(1\) 0.8, reciprocity",
+    r"persistent pairs",
+    r"pair effects \(120",
+    r"lognormal noise",
+    r"trade, variance mu\^1.5(, persistent)?(, pair effects)? \(",
+]
 
 
-def one_draw(truths, rng):
-    """The chosen rank less the true one, on each side."""
+def one_draw(truths, family, rng):
+    """Whether the chosen rank is right, too low, lower than what is clear, and too high."""
     truth = truths(rng)
-    keywords = truth.model_kwds | {"rank": "auto", "degree_rank": None}
-    model = mlnet.MultilayerLSM(truth.draw(rng).endog, truth.exog, **keywords)
-    return np.subtract(model.choose_ranks(n_jobs=1).form.rank, truth.model_kwds["rank"])
+    keywords = truth.model_kwds | {"degree_rank": None} | ({"family": family} if family else {})
+    data, true = (truth.draw(rng).endog, truth.exog), np.array(keywords["rank"])
+    model = mlnet.MultilayerLSM(*data, **keywords | {"rank": "auto"})
+    chosen = clear = np.array(model.choose_ranks(n_jobs=1).form.rank)
+    if low := any(chosen < true):
+        fit = mlnet.MultilayerLSM(*data, **keywords).fit(n_jobs=1)
+        clear = np.array([side.sum() for side in fit.clear_dimensions])
+    return all(chosen == true), low, any(chosen < clear), any(chosen > true)
 
 
 def chosen_settings():
-    """Both methods get the same rank, as it is chosen with free degree effects."""
     for setting in settings():
-        wanted = setting.group == "B" or re.match(FIRST_ROWS, f"{setting.group} {setting.name}")
-        if (
-            wanted
-            and setting.method == "joint"
-            and not re.search("rank 2 fitted with 4", setting.name)
-        ):
+        if setting.method == "joint" and re.match("|".join(ROWS), setting.name):
             yield setting
     yield from rows("-", "pure noise", ["joint"], base, 120, 20, rank=0)
-    yield from rows(
-        "-",
-        "persistent noise",
-        ["joint"],
-        base,
-        120,
-        20,
-        rank=0,
-        families=["Poisson"],
-        noise=noises.persistent_counts,
-    )
+    persistent = {"families": ["Poisson"], "noise": noises.persistent_counts}
+    yield from rows("-", "persistent noise", ["joint"], base, 120, 20, rank=0, **persistent)
 
 
 def main():
@@ -55,17 +53,19 @@ def main():
     parser.add_argument("pattern", nargs="?", default="", help="run the rows that match this")
     parser.add_argument("--draws", type=int, default=50)
     arguments, started = parser.parse_args(), time.perf_counter()
-    print("| group | setting | family | right | too low | too high |\n" + "|---" * 6 + "|")
+    print("| setting | family | right | too low | below the clear ones | too high |")
+    print("|---" * 6 + "|")
     for setting in chosen_settings():
-        labels = [setting.group, re.sub(r" fitted with \d", "", setting.name), setting.family]
+        labels = [re.sub(r" fitted with \d", "", setting.name), setting.family]
         if not re.search(arguments.pattern, " ".join(labels)):
             continue
-        truths = truths_of(setting.design(), setting.kwds.get("noise"))
+        given = setting.arguments()
+        truths = truths_of(given["design"], given.get("noise"))
+        family = given.get("model_kwds", {}).get("family")
         seeds = np.random.default_rng(0).spawn(arguments.draws)
-        excess = np.array(Parallel(-1)(delayed(one_draw)(truths, seed) for seed in seeds))
-        high = (excess > 0).any(axis=1)
-        shares = [~excess.any(axis=1), excess.any(axis=1) & ~high, high]
-        print("| " + " | ".join(labels + [f"{np.mean(s):.0%}" for s in shares]) + " |", flush=True)
+        outcomes = Parallel(-1)(delayed(one_draw)(truths, family, seed) for seed in seeds)
+        shares = [f"{share:.0%}" for share in np.mean(outcomes, axis=0)]
+        print("| " + " | ".join(labels + shares) + " |", flush=True)
     print(f"\n{time.perf_counter() - started:.0f} s")
 
 
