@@ -129,9 +129,9 @@ class Sandwich:
         self._clusters = ClusterErrors.of(self.influence, self.grouping, self._loadings, policy)
         self.max_df = min(self.max_df, self._clusters.max_df)
         layers = np.arange(len(self.structure.connection))
-        self.coef = self._squared(
-            ((part.coef[None], part.sign) for part in self.group_errors(layers[:0], True)), True
-        )
+        coef = [(part.coef, part.sign) for part in self.group_errors(layers[:0], True, False)]
+        terms = ((errors[None], sign) for errors, sign in coef + self._clusters.common)
+        self.coef = self._squared(terms, with_coef=True)
         if self._clusters.whole:
             parts = self.group_errors(layers, True, with_coef=False)
             self.connection = self._squared(((part.entries, part.sign) for part in parts), False)
@@ -251,11 +251,12 @@ class Sandwich:
             yield combine(mix[:, layers], chosen), sign
 
     def _squared(self, errors: Iterable[Signed], with_coef: bool) -> VarianceBlocks:
-        """The blocks of errors ``(batch, d, groups)``."""
+        """The blocks of errors ``(batch, d, groups)``. Later ones may have only the first rows."""
         parts: list[VarianceBlocks] = []
         for part, sign in errors:
             parts = parts or [VarianceBlocks.zeros(*part.shape[:2]) for _ in range(2)]
-            parts[sign < 0].add(VarianceBlocks.of(part))
+            (blocks, fourth, _), size = parts[sign < 0], part.shape[1]
+            VarianceBlocks(blocks[:, :size, :size], fourth[:, :size]).add(VarianceBlocks.of(part))
         blocks = self._difference(parts[0].blocks, parts[1].blocks, with_coef)
         return VarianceBlocks(blocks, parts[0].fourth, self.max_df)
 
