@@ -46,6 +46,9 @@ if __name__ == "__main__":
     print("| network | layers | pair effects | without `varying` | with it |\n" + "|---" * 5 + "|")
     for name, plain, varying, options in JOBS:
         table = pd.read_csv(Path(os.environ["MLNET_DATA"], name, "edges.csv.gz"))
-        costs = cost(table, plain, options), cost(table, varying, options | {"varying": "np.log(dist)"})
+        costs = (
+            cost(table, plain, options),
+            cost(table, varying, options | {"varying": "np.log(dist)"}),
+        )
         cells = [name, table.layer.nunique(), "yes" if options else "no", *costs]
         print("| " + " | ".join(map(str, cells)) + " |", flush=True)

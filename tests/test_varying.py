@@ -128,7 +128,7 @@ def test_the_reference_is_the_earliest_layer_in_any_order_of_the_layers():
 
 def test_hidden_dimensions_widen_a_varying_term_of_low_rank_as_they_do_the_interaction():
     own, other = both(panel(25), ["x1", "x2"], ["dist"], rank=2)
-    bare = own.model.fit(policy=mlnet.Policy(hidden_dimensions=False), n_starts=1)
+    bare = own.get_robustcov_results("pair", **PLAIN)
     wide, narrow, dummies = (fit.bse.filter(like="dist").mean() for fit in (own, bare, other))
     assert not own.clear_dimensions[0].all()
     assert wide > 2 * narrow and 2 / 3 < wide / dummies < 3 / 2

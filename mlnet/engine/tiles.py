@@ -110,6 +110,11 @@ def by_pair_block(shape: tuple[int, ...], values_per_cell: int, bipartite: bool)
     ]
 
 
+def flat_cells(values: Array) -> Array:
+    """With the rows and columns of a tile as one axis."""
+    return values.reshape(*values.shape[:-2], values.shape[-2] * values.shape[-1])
+
+
 def mirrored(values: Array) -> Array:
     """Copy the lower triangle of each matrix to the upper one."""
     return np.where(np.tri(values.shape[-1], dtype=bool), values, values.swapaxes(-1, -2))

@@ -16,8 +16,9 @@ import numpy as np
 from mlnet._typing import Array
 from mlnet.engine.source import Cells
 from mlnet.engine.sweep import sweep
+from mlnet.engine.tiles import flat_cells
 from mlnet.errors import Refusal
-from mlnet.inference.covariance.groups import Grouping, PairBlock, flat_cells, sum_by_cluster
+from mlnet.inference.covariance.groups import Grouping, PairBlock, sum_by_cluster
 from mlnet.inference.covariance.loadings import Loadings
 from mlnet.inference.covariance.sums import pair_tiles, shared_versions
 from mlnet.inference.influence.base import Influence

@@ -8,6 +8,7 @@ from scipy import sparse
 
 from mlnet._typing import Array
 from mlnet.engine.source import Cells, Source
+from mlnet.engine.tiles import flat_cells
 from mlnet.inference.influence.base import CellFunctions, Influence
 from mlnet.optimize.point import FittedPredictor
 
@@ -156,11 +157,6 @@ class PairBlock:
         if self._source.bipartite or not self._own_mirror:
             return flat_cells(values)
         return flat_cells(values).take(np.flatnonzero(np.tri(values.shape[-1])), axis=-1)
-
-
-def flat_cells(values: Array) -> Array:
-    """With the rows and columns of a tile as one axis."""
-    return values.reshape(*values.shape[:-2], values.shape[-2] * values.shape[-1])
 
 
 def sum_by_cluster(errors: Array, clusters: Array, count: int, by_layer: bool) -> Array:

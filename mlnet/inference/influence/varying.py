@@ -24,7 +24,7 @@ from mlnet.engine.coefficients import block_diagonal, coefficient_places
 from mlnet.engine.margins import Terms, margins
 from mlnet.engine.source import Cells
 from mlnet.engine.sweep import Sides, sweep
-from mlnet.engine.tiles import whole_tile
+from mlnet.engine.tiles import flat_cells, whole_tile
 from mlnet.errors import Refusal
 from mlnet.inference.influence.base import (
     Blocks,
@@ -90,7 +90,7 @@ class WithinLayers:
 
         def kernel(cells: Cells) -> Array:
             weighted = self.covariates(cells) * self.point.residuals(cells)[1][:, None]
-            return _flat(weighted).astype(float) @ _flat(functions(cells)).mT
+            return flat_cells(weighted).astype(float) @ flat_cells(functions(cells)).mT
 
         total = np.zeros(0)
         for tile, sums in sweep(source, kernel):
@@ -137,7 +137,7 @@ class WithinLayers:
         rows, columns = self._margins(
             values, Sides(*(with_ones(s[None]) for s in (sender, receiver)))
         )
-        entries = _flat(sender @ rows[:, :, :-1].mT)[..., self.jacobian.free_entries]
+        entries = flat_cells(sender @ rows[:, :, :-1].mT)[..., self.jacobian.free_entries]
         return np.concatenate([entries, rows[:, :, -1], columns[:, :, -1]], axis=2)
 
     def _regress(self, jacobian: Jacobian) -> Array:
@@ -208,7 +208,7 @@ class VaryingFit:
     def _shared_cross(self, factored: BlockArrowInverse, slopes: Array) -> Array:
         """``(coefficients, G)``: ``B'`` for the shared parameters."""
         within, count = self.within, self.within.jacobian.n_coef
-        parts = list(map(_flat, within.with_positions(within.covariates)))
+        parts = list(map(flat_cells, within.with_positions(within.covariates)))
         parts.append(
             within.cross_information(lambda cells: np.stack(cells.covariates, axis=1)[:, :count])
         )
@@ -317,7 +317,3 @@ def _check_identified(left: Array, within: WithinLayers, remaining: Array | None
             "effects and the other covariates they are collinear, or predict some cells "
             "perfectly. A varying term need not be multiplied by a function of the layer"
         )
-
-
-def _flat(values: Array) -> Array:
-    return values.reshape(*values.shape[:-2], values.shape[-2] * values.shape[-1])
