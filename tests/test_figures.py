@@ -55,7 +55,7 @@ def test_bands_are_those_of_the_difference_from_the_reference(results, reference
 
 def test_the_report_draws_each_part_with_its_breaks(results):
     changes = results.find_changes()
-    volume, degrees, connection = changes.plot()
+    volume, degrees, connection, _ = changes.plot()
     assert volume.get_title("left") == "volume: no break" and len(degrees.lines) == 4
     assert_allclose(connection.lines[0].get_ydata(), results.connection[:, 0, 0])
     assert connection.lines[-1].get_xdata()[0] == 11.5

@@ -151,7 +151,7 @@ def paths(
         if "reference" in table:
             own.axhline(table.reference.iloc[0], color="0.5", linewidth=0.8, label="reference")
         if "fit" in table:
-            own.plot(places, table.fit, color="C3", linewidth=1.2, label="fitted breaks")
+            own.plot(places, table.fit, color="C3", linewidth=1.2, label="breaks and drift")
 
     return _panels(tables, places, ax, draw, "{}")
 

@@ -79,10 +79,17 @@ def changes(searches: Sequence[Breaks], ax: Any) -> Any:
         part = search.line.part
         shown = part.shown([each.shift for each in search.dated])
         names, labels = [part.stems[each] for each in shown], as_text(part.labels[part.order])
-        values = pd.DataFrame(part.values[part.order][:, shown], labels, names)
-        fit = search.line.fitted(search.dated)[:, shown] if search.dated else None
-        times, spans = part.series().times, _spans(part, search)
-        panels.append(plots.Panel(part.name, part.axis_label, values, times, fit, spans))
+        fit, adjusted = (each[:, shown] for each in search.line.fitted(search.dated))
+        panels.append(
+            plots.Panel(
+                part.name + ", seasonally adjusted" * bool(search.seasons),
+                part.axis_label,
+                pd.DataFrame(adjusted, labels, names),
+                part.series().times,
+                fit if search.dated else None,
+                _spans(part, search),
+            )
+        )
     return plots.changes(panels, ax)
 
 
@@ -127,7 +134,7 @@ def _draw(
     from mlnet.report import plots
 
     if isinstance(breaks, Breaks) and breaks.dated:
-        for name, path in zip(part.stems, breaks.line.fitted(breaks.dated).T, strict=True):
+        for name, path in zip(part.stems, breaks.line.fitted(breaks.dated).fit.T, strict=True):
             if name in tables:
                 tables[name]["fit"] = path
     times = part.series().times if part.model.ordered else None

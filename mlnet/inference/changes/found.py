@@ -63,6 +63,12 @@ class Search(Protocol):
         """The size of each break, given the others."""
 
 
+def profiles(count: int, breaks: Sequence[Break]) -> Array:
+    """``(count, breaks)``: the share of each break that is done at each point."""
+    columns = [each.shape.profiles(count, np.array([each.date])) for each in breaks]
+    return np.hstack([np.zeros((count, 0)), *columns])
+
+
 def date_interval(dates: Array, statistics: Array) -> tuple[int, int]:
     """The first and the last date whose statistic comes close enough to the best."""
     close = dates[statistics >= statistics.max() - DATE_MARGIN]

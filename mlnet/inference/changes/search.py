@@ -4,12 +4,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from mlnet._typing import Array
 from mlnet.errors import Refusal
 from mlnet.inference.changes import critical_values
 from mlnet.inference.changes.components import DF_PER_TERM, reduced
 from mlnet.inference.changes.critical_values import Problem, best_shapes
-from mlnet.inference.changes.found import Break, Found, Shift
+from mlnet.inference.changes.found import Break, Found, Shift, profiles
 from mlnet.inference.changes.likelihood import ErrorModel, ShiftLikelihood
 from mlnet.inference.changes.selection import Selection
 from mlnet.inference.changes.series import Series
@@ -134,21 +133,6 @@ class BreakSearch:
         ]
 
 
-def profiles(count: int, breaks: Sequence[Break]) -> Array:
-    """``(count, breaks)``: the share of each break that is done at each point."""
-    columns = [each.shape.profiles(count, np.array([each.date])) for each in breaks]
-    return np.hstack([np.zeros((count, 0)), *columns])
-
-
 def min_points(series: Series, drifting: bool) -> int:
     """The fewest that leave a degree of freedom beside the controls, any trend and a break."""
     return series.n_controls + drifting + 3
-
-
-def fitted_path(series: Series, drifting: bool, breaks: Sequence[Break], shifts: Array) -> Array:
-    """``(B, q)``: the breaks, of sizes ``(breaks, q)``, on the level and trend that they leave."""
-    moves, times = profiles(len(series.times), breaks) @ shifts, series.times
-    trend = (times - times.mean())[:, None] * drifting
-    design = np.column_stack([trend, series.fixed_design()])
-    rest = series.values - moves
-    return moves + rest.mean(axis=0) + trend * np.linalg.lstsq(design, rest)[0][0]

@@ -14,6 +14,8 @@ MAX_POINTS = 400
 #: A layer this many typical increments away from both its neighbours is an additive outlier.
 OUTLIER_THRESHOLD = 3.5
 MAD_OF_NORMAL = 0.6745
+#: In standard errors: the solver's tolerance alone can move estimates this far.
+MIN_VARIATION = 1e-3
 #: Seasonal dummies repeat at least this share of a step if their cycle is seen under six times.
 MIN_ECHO = 0.18
 
@@ -69,6 +71,12 @@ class Series(NamedTuple):
             variances=self.variances[order],
             controls=self.controls[order],
         )
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether it varies so much less than its sampling error that the rest is rounding."""
+        spread = np.ptp(self.controlled(), axis=0).max()
+        return bool(spread <= MIN_VARIATION * np.sqrt(np.median(self.variances)))
 
     def variants(self) -> list["Series"]:
         """The series, and that without its doubtful controls if it has any."""

@@ -162,7 +162,7 @@ class LayerMethods(Estimates):
         rng : seed or Generator
             For the simulated critical values.
         on : str
-            ``"connection"``, ``"volume"``, ``"degrees"``, or a varying term.
+            ``"connection"``, ``"volume"``, ``"degrees"``, ``"positions"``, or a varying term.
         seasons : bool
             If the labels are dates, take out any pattern that the series shows by the time of day,
             the day of the week or the time of year.
@@ -229,7 +229,7 @@ class LayerMethods(Estimates):
         """Find what changed for good, from when, over how long and by how much.
 
         Every part that the model has is searched: the volume, the pattern of the degree effects,
-        each varying coefficient and the connection matrix.
+        each varying coefficient, the connection matrix and the positions.
 
         Parameters
         ----------

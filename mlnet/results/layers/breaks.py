@@ -13,7 +13,7 @@ from mlnet.errors import Refusal
 from mlnet.inference.changes.found import Found, Search
 from mlnet.report.summary import Summary, Table
 from mlnet.results.hypothesis import with_reasons
-from mlnet.results.layers.part import EffectSize, Part
+from mlnet.results.layers.part import EffectSize, Part, Regimes
 from mlnet.results.layers.report import Difference, Report, format_number, format_pvalue
 from mlnet.results.layers.timeline import (
     MAX_BREAKS,
@@ -187,6 +187,8 @@ class BreakTest(Difference):
         reasons = self.nulls.get("reason", {})
         remarks += [f'"{null}" cannot be tested: {why}' for null, why in reasons.items() if why]
         when = ["an unknown date", "a known date", "known dates"][min(len(self._known), 2)]
+        if self.pvalue <= 0.05:
+            remarks.append(line.part.carrier(Regimes(*self._sides)))
         remarks += [f"The size is {self.measure}.", line.remark]
         return self._summary(f"Test for a lasting break at {when}", figures, tables, remarks)
 
@@ -253,6 +255,12 @@ class Breaks(Report):
         }
         remarks = [
             f"The size is {self.measure}." * bool(self.breaks),
+            *(
+                f"A break begins at {label_text(each.date)}. {note}"
+                for each in self.dated
+                if (note := self.line.part.carrier(each.regimes))
+            ),
+            self.line.passed_over,
             self.line.remark,
             "There may be more: raise max_breaks." * self.capped,
         ]

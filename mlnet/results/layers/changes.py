@@ -176,7 +176,7 @@ class Changes(Printed):
                 notes.append(f"{_capitalised(part.noun)} cannot be tested. {search.reason}")
                 continue
             notes.append(f"The size for {part.name} is {part.measure}." * bool(search.breaks))
-            notes.append(part.caveat)
+            notes += [search.line.passed_over, part.caveat]
             notes.append(
                 f"{_capitalised(part.noun)} may have more: raise max_breaks." * search.capped
             )
@@ -193,8 +193,8 @@ class Changes(Printed):
     def plot(self, ax: Any = None) -> Any:
         """Draw each part over the layers, with the breaks that were fitted to it.
 
-        A part with many series shows the few that moved most. Shading runs from the first layer
-        that has moved to the last that the break takes.
+        Seasons and controls are taken out. A part with many series shows the few that moved most.
+        Shading runs from the first layer that has moved to the last that the break takes.
 
         Parameters
         ----------
@@ -245,7 +245,7 @@ def _paragraph(event: Sequence[_Change]) -> str:
         evidence = "p < 0.001" if pvalue < 0.001 else f"p = {pvalue:.3f}"
         did = part.describe(each.shift, each.regimes)
         sentences += [f"{_capitalised(part.noun)} {did}, {pace}{start} ({evidence})."]
-        sentences += [part.details(each.shift, each.regimes)]
+        sentences += [part.details(each.shift, each.regimes), part.carrier(each.regimes)]
     return f"From {label_text(date)}: " + " ".join(filter(None, sentences))
 
 

@@ -1,7 +1,7 @@
 """A part of the model, seen as a few numbers in each layer. Tests over layers take any part."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from typing import Any, NamedTuple, Self
 
@@ -114,6 +114,19 @@ class Part(ABC):
     def details(self, shift: Shift, regimes: Regimes) -> str:
         """Any further sentences about a break."""
         return ""
+
+    def carrier(self, regimes: Regimes) -> str:
+        """A sentence that names a node which carries a break, if one does."""
+        return ""
+
+    def without_movers(
+        self, shift: Shift, estimate: Callable[["Part"], Shift]
+    ) -> tuple[Shift, Sequence[str]] | None:
+        """A break without a few nodes whose moves could pass for it, and their names.
+
+        ``estimate`` fits the same break to other values of this part.
+        """
+        return None
 
     def shown(self, shifts: Sequence[Shift]) -> Array:
         """The columns for a figure: those that the breaks move most, or that vary most."""

@@ -10,6 +10,7 @@ from mlnet.engine.sweep import Sides
 from mlnet.inference.covariance.sandwich import Sandwich
 from mlnet.results.fit import FittedModel
 from mlnet.results.layers.coefficient import Coefficient
+from mlnet.results.layers.moving_nodes import NodePositions
 from mlnet.results.layers.node_parts import Degrees
 from mlnet.results.layers.part import Part
 from mlnet.results.layers.view import LayerView, without_matrices
@@ -36,6 +37,7 @@ class Parts:
             *["degrees"] * fitted.model.form.centred,
             *self._terms,
             *["connection"] * (not without_matrices(fitted)),
+            *["positions"] * all(fitted.rank),
         ]
 
     def __getitem__(self, name: str) -> Part:
@@ -49,6 +51,8 @@ class Parts:
         fitted = self._fitted
         if name == "connection":
             return LayerView(fitted, self._covariance)
+        if name == "positions":
+            return NodePositions(fitted)
         if name == "volume":
             nodes = self._information
             return Volume(fitted, None if nodes is None else np.sum(nodes.rows, axis=1))

@@ -1,7 +1,7 @@
 """A part of the model as a time series that is ready to be searched for breaks."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -11,9 +11,12 @@ from scipy import sparse
 
 from mlnet._typing import Array
 from mlnet.arguments import near_matches
+from mlnet.data.labels import as_text
 from mlnet.errors import Refusal
+from mlnet.inference.changes.fitted import FittedPath, fitted_path
 from mlnet.inference.changes.found import Break, Found, Search, Shift
-from mlnet.inference.changes.search import BreakSearch, fitted_path, min_points
+from mlnet.inference.changes.moves import shift_pvalue
+from mlnet.inference.changes.search import BreakSearch, min_points
 from mlnet.inference.changes.seasons import with_seasons
 from mlnet.inference.changes.sup_wald import ConstantSearch, step_contrasts
 from mlnet.results.layers.calendar import seasonal_patterns
@@ -64,6 +67,8 @@ class Timeline:
         The position in that order of each point's first layer.
     seasons : list of str
         The cycles that were found and taken out.
+    passed_over : str
+        What `find` has to say of steps that only a few nodes' moves make.
     reason : str or None
         Why no test can be made.
     """
@@ -76,7 +81,7 @@ class Timeline:
         if part.untestable:
             whole = whole._replace(values=np.zeros((len(part.order), 1)))
         self.series, self._mix, self.starts = whole.binned(boundaries)
-        self.count, self.seasons = len(self.starts), []
+        self.count, self.seasons, self.passed_over = len(self.starts), [], ""
         if options.seasons and not self.why_not("drift"):
             patterns = seasonal_patterns(part.labels[part.order], whole.times)
             by_point = [self._mix @ pattern for _, pattern in patterns]
@@ -88,12 +93,12 @@ class Timeline:
         """Why no test can be made under this null."""
         if self.part.untestable or null == "constant":
             return self.part.untestable
-        if self.count >= (needed := min_points(self.series, null == "drift")):
-            return None
-        return (
-            f"{self.count} layers are too few to learn how they vary without a break; that needs "
-            f"{needed}. null='constant' can compare fewer."
-        )
+        if self.count < (needed := min_points(self.series, null == "drift")):
+            return (
+                f"{self.count} layers are too few to learn how they vary without a break; that "
+                f"needs {needed}. null='constant' can compare fewer."
+            )
+        return "It is the same in every layer, given any controls." if self.series.is_flat else None
 
     @cached_property
     def search(self) -> Search:
@@ -142,7 +147,30 @@ class Timeline:
         )
         if self.reason:
             return NOT_TESTED
-        return self.search.several(points, max_breaks or MAX_BREAKS, alpha, n_parts)
+        found = self.search.several(points, max_breaks or MAX_BREAKS, alpha, n_parts)
+        return self._confirmed(found, alpha)
+
+    def _confirmed(self, found: Found, alpha: float) -> Found:
+        """Only the breaks that still show without a few nodes that moved."""
+
+        def estimate(index: int, rest: Part) -> Shift:
+            return Timeline(rest, self.options).search.shifts(found.breaks)[index]
+
+        kept, pvalues, notes = [], [], []
+        for index, each in enumerate(self.dated(found.breaks)):
+            rest = self.part.without_movers(each.shift, partial(estimate, index))
+            if rest is None or not (pvalue := shift_pvalue(rest[0])) > alpha:
+                kept.append(each.found)
+                continue
+            pvalues.append(pvalue)
+            notes.append(
+                f"A step in {self.part.noun} at {as_text(self.labels([each.found.date]))[0]} is no "
+                f"break, as it is gone without {', '.join(rest[1])}."
+            )
+        self.passed_over = " ".join([*notes, "See find_movers()."] if notes else [])
+        return found._replace(
+            breaks=kept, pvalue=min(pvalues) if notes and not kept else found.pvalue
+        )
 
     def labels(self, dates: Any) -> pd.Index:
         """The first label of some points."""
@@ -176,12 +204,13 @@ class Timeline:
             dated.append(DatedBreak(date, first, last, width, size, shift, regimes, each))
         return dated
 
-    def fitted(self, breaks: Sequence[DatedBreak]) -> Array:
-        """``(layers, q)``: the level, any trend and the breaks, in the part's order and units."""
+    def fitted(self, breaks: Sequence[DatedBreak]) -> FittedPath:
+        """`fitted_path` by layer, in the part's order and units."""
         part, found = self.part, [each.found for each in breaks]
         shifts = np.reshape([each.shift.values for each in breaks], (-1, len(part.stems)))
-        path = fitted_path(self.series, self.options.null == "drift", found, shifts / part.units)
-        return np.repeat(path * part.units, np.diff([*self.starts, len(part.order)]), axis=0)
+        paths = fitted_path(self.series, self.options.null == "drift", found, shifts / part.units)
+        lengths = np.diff([*self.starts, len(part.order)])
+        return FittedPath(*(np.repeat(each * part.units, lengths, axis=0) for each in paths))
 
     @property
     def remark(self) -> str:

@@ -1,5 +1,7 @@
 """The fitted matrices as a sample of layers."""
 
+from collections.abc import Callable, Sequence
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from mlnet.predictor.blocks import reciprocal
 from mlnet.results import notes
 from mlnet.results.fit import FittedModel
 from mlnet.results.layers.part import EffectSize, Part, Regimes
+from mlnet.results.node_influence import break_note, layer_contrast, matrices_without_movers
 
 
 class LayerView(Part):
@@ -25,7 +28,7 @@ class LayerView(Part):
         Their positions in a flattened matrix.
     """
 
-    name, noun, axis_label = "connection", "the connection matrix", "Entry"
+    name, noun = "connection", "the connection matrix"
 
     def __init__(self, fitted: FittedModel, covariance: Sandwich) -> None:
         model, layout = fitted.model, fitted.layout
@@ -39,6 +42,7 @@ class LayerView(Part):
         self.stems = [
             stem for stem, clear in zip(layout.stems, fitted.clear_entries, strict=True) if clear
         ]
+        self.axis_label = self.stems[0] if len(self.stems) == 1 else "Entry"
         self.values = fitted.connection.reshape(len(self.labels), -1)[:, self.entries]
         # Model-based variances, since an error that persists in a pair does not set layers apart.
         self.variances = fitted.model_based_variances[:, self.entries].sum(axis=1)
@@ -65,6 +69,18 @@ class LayerView(Part):
         typical = np.linalg.norm(shift.values * self._sizes)
         what = "the log of its flow" if self.fitted.likelihood.log_link else "its linear predictor"
         return f"For a typical pair, that changes {what} by {typical:.2g}."
+
+    def carrier(self, regimes: Regimes) -> str:
+        return break_note(self.fitted, layer_contrast(self.fitted, *regimes))
+
+    def without_movers(
+        self, shift: Shift, estimate: Callable[[Part], Shift]
+    ) -> tuple[Shift, Sequence[str]] | None:
+        if (found := matrices_without_movers(self.fitted)) is None:
+            return None
+        rest = copy(self)
+        rest.values = found[0][:, self.entries]
+        return estimate(rest), found[1]
 
     def sampling_covariance(self, mix: sparse.csr_array, contrast: Array) -> tuple[Array, float]:
         typical = sparse.csr_array(contrast[None])

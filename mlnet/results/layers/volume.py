@@ -12,8 +12,6 @@ from mlnet.results.prediction import fitted_means
 
 #: Fitted means are computed for runs of layers with about this many cells.
 CELLS_AT_ONCE = 2**21
-#: A series that varies by less than this many standard errors varies only by rounding.
-MIN_VARIATION = 1e-3
 
 
 class Volume(Part):
@@ -48,15 +46,12 @@ class Volume(Part):
         index = self._chain(np.outer(senders, receivers))
         if not np.isfinite(index).all():
             index = self._chain(np.ones((1, 1), dtype=bool))
-        variances = reciprocal(information)
         if not np.isfinite(index).all():
             self.untestable = "Two consecutive layers have no flow in the cells that they share."
-        elif np.ptp(index) < MIN_VARIATION * np.sqrt(np.median(variances[self.order])):
-            self.untestable = "The volume is the same in every layer."
-        else:
-            self.stems, self.variances = ["volume"], variances
-            self.values = np.full((len(self.labels), 1), np.nan)
-            self.values[self.order, 0] = index
+            return
+        self.stems, self.variances = ["volume"], reciprocal(information)
+        self.values = np.full((len(self.labels), 1), np.nan)
+        self.values[self.order, 0] = index
 
     def _chain(self, pairs: Array) -> Array:
         """The volume of each layer of `order`, less that of the first."""
