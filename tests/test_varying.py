@@ -74,15 +74,18 @@ def test_it_equals_the_interaction_under_every_covariance(common, varying, optio
 
 
 @pytest.mark.parametrize(
-    ("rank", "common", "tolerance"), [(0, 0, 1e-4), (1, 0, 0.02), (1, 1, 0.02)]
+    ("rank", "common", "tolerance"), [(0, 0, 1e-4), (1, 0, 0.01), (1, 1, 0.01)]
 )
 def test_the_blockwise_covariance_agrees_with_the_interaction(rank, common, tolerance):
     table = panel(80, path=0.4 + 0.3 * PATH * (1 - common))
     options = {"rank": rank, "common_connection": bool(common)}
     fits = both(table, ["x2"], ["dist", "x1"], mlnet.Policy(influence="blockwise"), **options)
+    # The dyadic covariance thresholds the nodes' share, which magnifies any small difference.
+    fits = [fit.get_robustcov_results("pair") for fit in fits]
     assert_same(*fits, tolerance)
     errors = [fit.get_prediction().se_linear for fit in fits]
-    np.testing.assert_allclose(*errors, rtol=3 * tolerance)
+    # The errors of predictions do not partial the positions out of a varying covariate.
+    np.testing.assert_allclose(*errors, rtol=6 * tolerance)
 
 
 def test_with_pair_effects_it_equals_a_glm_whose_first_layer_is_the_reference():
@@ -125,7 +128,7 @@ def test_the_reference_is_the_earliest_layer_in_any_order_of_the_layers():
 
 def test_hidden_dimensions_widen_a_varying_term_of_low_rank_as_they_do_the_interaction():
     own, other = both(panel(25), ["x1", "x2"], ["dist"], rank=2)
-    bare = own.model.fit(policy=mlnet.Policy(hidden_dimensions=False), n_starts=1)
+    bare = own.get_robustcov_results("pair", **PLAIN)
     wide, narrow, dummies = (fit.bse.filter(like="dist").mean() for fit in (own, bare, other))
     assert not own.clear_dimensions[0].all()
     assert wide > 2 * narrow and 2 / 3 < wide / dummies < 3 / 2

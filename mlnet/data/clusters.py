@@ -1,5 +1,6 @@
 """The clusters of a covariance, from the user's ``groups`` to a number for each cell."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from mlnet.data.network import Network
 from mlnet.data.response import regressor_cells
 
 #: The number of ways of clustering that the covariance can combine.
-MAX_WAYS = 2
+MAX_WAYS = 3
 
 
 def cluster_codes(
@@ -21,21 +22,23 @@ def cluster_codes(
     origin: Origin | None,
     table: pd.DataFrame | None,
     row_cells: Array | None,
-) -> tuple[Array, ...]:
-    """For each way of clustering, cluster numbers that broadcast to the cells.
+) -> tuple[tuple[str, ...], tuple[Array, ...]]:
+    """For each way of clustering, any name, and cluster numbers that broadcast to the cells.
 
     A model from a formula has an ``origin``, a ``table``, and the cell of each of its rows.
     """
     ways = [groups]
     if isinstance(groups, pd.DataFrame) and not _is_by_pair(groups, network):
         ways = [column for _, column in groups.items()]
-    elif isinstance(groups, tuple | list) and len(groups) <= 3:
+    elif isinstance(groups, tuple | list) and (
+        len(groups) <= MAX_WAYS or _are_names(groups, table)
+    ):
         ways = list(groups)
     if not 1 <= len(ways) <= MAX_WAYS:
         raise ValueError(f"groups may have 1 to {MAX_WAYS} ways of clustering; it has {len(ways)}")
     named = _named_groups(network, origin)
     columns = [] if table is None else list(table.columns)
-    found = []
+    found, names = [], [way if isinstance(way, str) else getattr(way, "name", "") for way in ways]
     for way in ways:
         if isinstance(way, str) and way not in named and way not in columns:
             choices = near_matches(way, dict.fromkeys([*named, *columns]))
@@ -43,9 +46,28 @@ def cluster_codes(
         if isinstance(way, str):
             way = table[way] if table is not None and way not in named else named[way]
         if np.ndim(way) == 1 and not hasattr(way, "dims"):
-            way = _from_rows(way, network, origin, table, row_cells)
-        found.append(_from_cells(way, network))
-    return tuple(found)
+            found.append(_from_rows(way, network, origin, table, row_cells))
+        else:
+            found.append(_from_cells(way, network))
+    return tuple(str(name or "") for name in names), tuple(map(_compact, found))
+
+
+def _are_names(groups: Sequence[Any], table: pd.DataFrame | None) -> bool:
+    """Whether a long list names ways of clustering, and does not label the rows."""
+    by_row = table is not None and len(groups) == len(table)
+    return not by_row and len(groups) <= 2 * MAX_WAYS and all(isinstance(g, str) for g in groups)
+
+
+def _compact(codes: Array) -> Array:
+    """Drop each axis along which the clusters do not change. Cells that need none have -1.
+
+    The covariance can tell from the shape whether the clusters hold whole pairs, or whole layers.
+    """
+    for axes in ((1, 2), (0,), (1,), (2,)):
+        highest = codes.max(axis=axes, keepdims=True)
+        if np.all((codes == highest) | (codes < 0)):
+            codes = highest
+    return codes.clip(0)
 
 
 def _is_by_pair(frame: pd.DataFrame, network: Network) -> bool:
@@ -113,7 +135,7 @@ def _from_rows(
     if (codes < 0).any():
         raise ValueError(f"{what}: row {table.index[rows[codes.argmin()]]} has a missing label")
     cells = layer[used], sender[used], receiver[used]
-    dense = np.zeros(source.shape, dtype=np.intp)
+    dense = np.full(source.shape, -1, dtype=np.intp)
     if source.symmetric:
         cells = cells[0], np.minimum(*cells[1:]), np.maximum(*cells[1:])
         dense.mT[cells] = codes

@@ -14,6 +14,8 @@ MAX_POINTS = 400
 #: A layer this many typical increments away from both its neighbours is an additive outlier.
 OUTLIER_THRESHOLD = 3.5
 MAD_OF_NORMAL = 0.6745
+#: In standard errors: the solver's tolerance alone can move estimates this far.
+MIN_VARIATION = 1e-3
 #: Seasonal dummies repeat at least this share of a step if their cycle is seen under six times.
 MIN_ECHO = 0.18
 
@@ -29,12 +31,17 @@ class Series(NamedTuple):
     variances : (B,)
         What estimation adds to the variance of a point, summed over its entries.
     controls : (B, c)
+    n_doubtful
+        How many of the controls, at the end, may do more harm than good. Dummies for the weeks of
+        three years repeat every irregularity in the other two, so a break has to stand out both
+        with and without them.
     """
 
     values: Array
     times: Array
     variances: Array
     controls: Array
+    n_doubtful: int = 0
 
     def binned(self, boundaries: Sequence[int] = ()) -> tuple["Series", sparse.csr_array, Array]:
         """Precision-weighted means of runs of layers, their weights, and each run's first layer.
@@ -59,11 +66,33 @@ class Series(NamedTuple):
 
     def take(self, order: Array) -> "Series":
         """The points in another order, at the same times."""
-        return Series(self.values[order], self.times, self.variances[order], self.controls[order])
+        return self._replace(
+            values=self.values[order],
+            variances=self.variances[order],
+            controls=self.controls[order],
+        )
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether it varies so much less than its sampling error that the rest is rounding."""
+        spread = np.ptp(self.controlled(), axis=0).max()
+        return bool(spread <= MIN_VARIATION * np.sqrt(np.median(self.variances)))
+
+    def variants(self) -> list["Series"]:
+        """The series, and that without its doubtful controls if it has any."""
+        if not self.n_doubtful:
+            return [self]
+        return [self, self._replace(controls=self.controls[:, : -self.n_doubtful], n_doubtful=0)]
 
     def fixed_design(self) -> Array:
         """A constant and the controls."""
         return np.column_stack([np.ones(len(self.times)), self.controls])
+
+    @property
+    def n_controls(self) -> int:
+        """How many of the controls are linearly independent, given a constant."""
+        design = self.fixed_design()
+        return int(np.linalg.matrix_rank(design / np.linalg.norm(design, axis=0).clip(1e-300))) - 1
 
     def controlled(self) -> Array:
         """The values less their fit on the controls and a constant."""

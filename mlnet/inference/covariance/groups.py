@@ -8,6 +8,7 @@ from scipy import sparse
 
 from mlnet._typing import Array
 from mlnet.engine.source import Cells, Source
+from mlnet.engine.tiles import flat_cells
 from mlnet.inference.influence.base import CellFunctions, Influence
 from mlnet.optimize.point import FittedPredictor
 
@@ -28,12 +29,15 @@ class Grouping(NamedTuple):
         The dispersion that ``"nonrobust"`` assumes, for all layers or ``(T, 1, 1)``.
     groups
         For ``"cluster"``, the numbers of the clusters in each way. They broadcast to the cells.
+    names
+        What the user called each way; empty for one that was given as labels.
     """
 
     cov_type: CovType
     corrected: bool
     scale: float | Array = 1.0
     groups: tuple[Array, ...] = ()
+    names: tuple[str, ...] = ()
 
     @property
     def clustered(self) -> bool:
@@ -153,11 +157,6 @@ class PairBlock:
         if self._source.bipartite or not self._own_mirror:
             return flat_cells(values)
         return flat_cells(values).take(np.flatnonzero(np.tri(values.shape[-1])), axis=-1)
-
-
-def flat_cells(values: Array) -> Array:
-    """With the rows and columns of a tile as one axis."""
-    return values.reshape(*values.shape[:-2], values.shape[-2] * values.shape[-1])
 
 
 def sum_by_cluster(errors: Array, clusters: Array, count: int, by_layer: bool) -> Array:

@@ -80,13 +80,21 @@ class Loadings(NamedTuple):
             compared,
             nodes,
             exact,
-            exact or coef.shape[1] > len(coef),
+            exact or coef.shape[1] > _count_for_coefficients(influence),
         )
 
     def normalisation_errors(self, direct: Array, summed: bool) -> Array:
         """From the direct errors ``(T, k1 k2, groups)``, by layer or ``summed`` over the layers."""
         weights = self.normalisation.astype(direct.dtype)
         return np.tensordot(weights, direct, ((0, 2), (0, 1)))[None] if summed else weights @ direct
+
+
+def _count_for_coefficients(influence: Influence) -> int:
+    """How many quantities of a blockwise influence belong to coefficients, and to no matrix."""
+    source, free = influence.surface.source, influence.free_combinations
+    if free is None:
+        return len(influence.conditioning.basis)
+    return len(free) + source.n_coef - source.n_common
 
 
 def _axes_error(influence: Influence, structure: Structure, nodes: list[Array]) -> Array:

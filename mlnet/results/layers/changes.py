@@ -82,12 +82,21 @@ class Changes(Printed):
         def adjusted(pvalue: float) -> float:
             return float(np.minimum(pvalue * n_tested, 1))
 
+        place = parts[0].position
         changes = [
-            _Change(line.part, each, adjusted(each.found.pvalue), line.positions(each.found))
+            _Change(
+                line.part,
+                each,
+                adjusted(each.found.pvalue),
+                (place(each.earliest), place(each.latest)),
+            )
             for line, search in zip(lines, self._searches, strict=True)
             for each in search.dated
         ]
-        self._events = _events(changes, lines[0].min_layers(min_size))
+        self._events = sorted(
+            _events(changes, lines[0].min_layers(min_size)),
+            key=lambda event: place(event[0].dated.date),
+        )
         self.breaks = [event[0].dated.date for event in self._events]
         self.table = pd.DataFrame(
             [_row(change, event[0]) for event in self._events for change in event],
@@ -167,7 +176,7 @@ class Changes(Printed):
                 notes.append(f"{_capitalised(part.noun)} cannot be tested. {search.reason}")
                 continue
             notes.append(f"The size for {part.name} is {part.measure}." * bool(search.breaks))
-            notes.append(part.caveat)
+            notes += [search.line.passed_over, part.caveat]
             notes.append(
                 f"{_capitalised(part.noun)} may have more: raise max_breaks." * search.capped
             )
@@ -177,15 +186,15 @@ class Changes(Printed):
             f"A seasonal pattern by {cycle} was taken out of {_listed(names, 'and')}."
             for cycle, names in seasons.items()
         ]
-        if empty := len(part.labels) - len(part.order):
+        if empty := np.count_nonzero(~part.fitted.sample.layers):
             notes.append(f"Layers without a usable cell are left out: {empty}.")
         return [note for note in notes if note]
 
     def plot(self, ax: Any = None) -> Any:
         """Draw each part over the layers, with the breaks that were fitted to it.
 
-        A part with many series shows the few that moved most. Shading runs from the first layer
-        that has moved to the last that the break takes.
+        Seasons and controls are taken out. A part with many series shows the few that moved most.
+        Shading runs from the first layer that has moved to the last that the break takes.
 
         Parameters
         ----------
@@ -202,7 +211,7 @@ class Changes(Printed):
 
 
 def _events(changes: Sequence[_Change], min_size: int) -> list[list[_Change]]:
-    """Group the changes, in order of time. Each group starts with the one that is dated best."""
+    """Group the changes. Each group starts with the one that is dated best."""
     events: list[list[_Change]] = []
     for change in sorted(changes, key=lambda each: (np.ptp(each.interval), each.pvalue)):
         open_events = [e for e in events if all(other.part is not change.part for other in e)]
@@ -211,7 +220,7 @@ def _events(changes: Sequence[_Change], min_size: int) -> list[list[_Change]]:
             nearest.append(change)
         else:
             events.append([change])
-    return sorted(events, key=lambda event: event[0].part.position(event[0].dated.date))
+    return events
 
 
 def _apart(one: _Change, other: _Change) -> int:
@@ -236,7 +245,7 @@ def _paragraph(event: Sequence[_Change]) -> str:
         evidence = "p < 0.001" if pvalue < 0.001 else f"p = {pvalue:.3f}"
         did = part.describe(each.shift, each.regimes)
         sentences += [f"{_capitalised(part.noun)} {did}, {pace}{start} ({evidence})."]
-        sentences += [part.details(each.shift, each.regimes)]
+        sentences += [part.details(each.shift, each.regimes), part.carrier(each.regimes)]
     return f"From {label_text(date)}: " + " ".join(filter(None, sentences))
 
 
