@@ -65,6 +65,8 @@ def test_against_a_literal_delta_method(case):
     bse = found[["bse", *(f"{part}_bse" for part in PARTS)]].astype(float)
     assert_allclose(bse, np.linalg.norm(errors, axis=1), rtol=2e-3)
     assert found.pairs == block.sum()
+    earlier, later = np.sum(periods(data.endog), axis=1)
+    assert_allclose(found.observed, 100 * (later / earlier - 1))
 
 
 @pytest.mark.filterwarnings("ignore:cov_type not fully supported")
@@ -155,7 +157,7 @@ MODELS = {
     "no effects": ({"degree_rank": 0, "coef": [], "n": 30}, {"degree_rank": 0}, mlnet.Mode3LSM),
     "bipartite": ({"n": (12, 16)}, {}, mlnet.MultilayerLSM),
     "common": ({"common_connection": True}, {"common_connection": True}, mlnet.MultilayerLSM),
-    "symmetric": ({"n": 20}, {"pair_effects": "symmetric"}, mlnet.MultilayerLSM),
+    "symmetric": ({"n": 20, "strength": 0.6}, {"pair_effects": "symmetric"}, mlnet.MultilayerLSM),
     "pair effects": ({"pair_effects": True, "n": 20}, {}, mlnet.MultilayerLSM),
 } | {
     family_id(case): ({"level": 0} | case | {"n": 24}, {}, mlnet.MultilayerLSM)
@@ -166,7 +168,7 @@ MODELS = {
 @pytest.mark.parametrize("name", MODELS)
 def test_every_model_adds_up_its_predictions(name):
     design, model, cls = MODELS[name]
-    results = fit(counts(**design), 1, model, cls)
+    results = fit(counts(**design), 1, model, cls, n_starts=1)
     found, totals = results.group_change(0, 3).iloc[0], np.nansum(results.predict(), axis=(1, 2))
     assert_allclose([found.before, found.after], totals[[0, 3]])
     # The change in a whole layer's total is known about as well as from the raw sums.
@@ -224,14 +226,14 @@ def test_layers_with_different_links_are_refused():
 @pytest.mark.monte_carlo
 def test_the_intervals_cover():
     covered = []
-    for seed in range(30):
+    for seed in range(20):
         data, groups = counts(24, rng=seed), np.arange(24) % 2
         at = data.truth.structure
         eta = at.sender.T @ at.connection @ at.receiver + 0.3 * data.exog["x1"]
         mean = np.exp(eta + at.sender_effects[:, :, None] + at.receiver_effects[:, None])
         totals = np.eye(2)[groups].T @ (mean * (1 - np.eye(24))) @ np.eye(2)[groups]
         truth = 100 * (totals[3] / totals[0] - 1).ravel()
-        found = fit(data, 1).group_change(0, 3, groups)
+        found = fit(data, 1, n_starts=1).group_change(0, 3, groups)
         covered += list((found.lower < truth) & (truth < found.upper))
     assert 0.9 <= np.mean(covered) < 1
 

@@ -107,9 +107,9 @@ class Analyses:
         first, second = texts = self._arguments.change
         a, b = (_layers(results, text) for text in texts)
         table = results.group_change(a, b, self._groups(results), self._arguments.alpha)
-        shown = table.filter(["percent", "lower", "upper", "pvalue", *PARTS, "reason"])
+        shown = table.filter(["percent", "lower", "upper", "pvalue", *PARTS, "observed", "reason"])
         title = f"Change in the fitted total from {first} to {second}, in percent"
-        note = "The last three columns add up to the change. --tables writes their errors too."
+        note = "Degrees, covariates and connection add up to the change; --tables has their errors."
         return Analysis(TableReport(shown, title, [note]), "group_change", table)
 
     def _movers(self, results: mlnet.LSMResults) -> Analysis:

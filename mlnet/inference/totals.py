@@ -33,6 +33,8 @@ class Ratio(NamedTuple):
     parts : (3, 2)
         The change due to the degree effects, the covariates and the latent term, over the first
         total; each with its standard error.
+    observed
+        The ratio of the responses' totals.
     """
 
     before: float
@@ -40,6 +42,7 @@ class Ratio(NamedTuple):
     cells: int
     spread: Spread = Spread(np.nan, np.inf)
     parts: Array = np.full((3, 2), np.nan)
+    observed: float = np.nan
 
     @property
     def is_defined(self) -> bool:
@@ -53,7 +56,7 @@ class FittedLayers:
     ----------
     observed, used
         The cells that have a response, and those of them whose fixed effects are finite.
-    eta, mean
+    y, eta, mean
         A cell that was set aside has its response as its mean, which is the limit of the fit.
     """
 
@@ -64,10 +67,11 @@ class FittedLayers:
 
         def kernel(cells: Cells) -> tuple[Array, ...]:
             given, eta, used = Cells(data, cells.tile), surface.eta(cells), cells.observed()
-            return given.observed(), used, eta, np.where(used, surface.on(cells).mean(eta), given.y)
+            y = given.y
+            return given.observed(), used, y, eta, np.where(used, surface.on(cells).mean(eta), y)
 
         parts = zip(*(part for _, part in sweep(surface.source, kernel, self._tiles)), strict=True)
-        self.observed, self.used, self.eta, self.mean = map(np.concatenate, parts)
+        self.observed, self.used, self.y, self.eta, self.mean = map(np.concatenate, parts)
 
     def covariate_term(self, source: Source) -> Array:
         """The source's covariates times their coefficients, plus its offset."""
@@ -141,6 +145,7 @@ class PeriodChange:
         shares = [period * reciprocal(1.0 * period.sum(axis=0)) for period in periods]
         self._contrast = shares[1] - shares[0]
         self._means = [np.sum(share * fit.mean, axis=0) for share in shares]
+        self._responses = [np.sum(share * fit.y, axis=0) for share in shares]
         self._source = fit.with_varying_centred()
         latent = structure.sender.T @ structure.connection[fit.layers] @ structure.receiver
         # With one layer subtracted, a term that is constant has a change of exactly zero.
@@ -168,7 +173,9 @@ class PeriodChange:
         """The change in the total over the pairs that an ``(n1, n2)`` array marks."""
         block, delta, fit = block & self._shared, self._delta, self._fit
         before, after = (float(mean[block].sum()) for mean in self._means)
-        ratio = Ratio(before, after, int(block.sum()))
+        earlier, later = (float(y[block].sum()) for y in self._responses)
+        observed = later / earlier if earlier > 0 else np.nan
+        ratio = Ratio(before, after, int(block.sum()), observed=observed)
         if not ratio.is_defined:
             return ratio
         # All derivatives are divided by the first total.

@@ -62,6 +62,7 @@ def group_change(
     table = _percent_table(index, ratios, alpha)
     parts = 100 * np.reshape([ratio.parts for ratio in ratios], (len(ratios), -1))
     table[[name + suffix for name in PARTS for suffix in ("", "_bse")]] = parts
+    table["observed"] = [100 * (ratio.observed - 1) for ratio in ratios]
     table[["before", "after", "pairs"]] = _totals(index, ratios)
     return with_reasons(table, list(map(_reason, ratios)))
 

@@ -78,9 +78,10 @@ class CellMethods(Estimates):
             By ``sender`` group and ``receiver`` group: the change in the fitted total as
             ``percent``, with ``bse``, ``lower``, ``upper`` and ``pvalue``. Then its split into
             ``degrees``, ``covariates`` and ``connection``, in percentage points that add up to
-            ``percent``, each with its standard error as in ``degrees_bse``. Last, the totals
-            ``before`` and ``after``, and the number of ``pairs`` in them. If a test cannot be made
-            its p-value is NaN, and a further column gives the ``reason``.
+            ``percent``, each with its standard error as in ``degrees_bse``. Last, the ``observed``
+            change in percent, the fitted totals ``before`` and ``after``, and the number of
+            ``pairs`` in them. If a test cannot be made its p-value is NaN, and a further column
+            gives the ``reason``.
 
         Notes
         -----
