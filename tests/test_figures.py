@@ -60,7 +60,7 @@ def test_the_report_draws_each_part_with_its_breaks(results):
     assert_allclose(connection.lines[0].get_ydata(), results.connection[:, 0, 0])
     assert connection.lines[-1].get_xdata()[0] == 11.5
     assert results.plot_connection("L1_1", breaks=changes).lines[1].get_xdata()[0] == 11.5
-    with pytest.raises(ValueError, match="each of the 3 parts"):
+    with pytest.raises(ValueError, match="each of the 4 parts"):
         changes.plot(pyplot.subplots()[1])
 
 
