@@ -28,6 +28,7 @@ nav:
       - Data: data.md
       - Results: results.md
       - Testing for breaks: breaks.md
+      - Reporting: reporting.md
       - Coming from fixest: fixest.md
       - Large data: large.md
   - Blockmodels:
@@ -36,6 +37,7 @@ nav:
       - Calibration: blockmodels/calibration.md
   - Examples:
       - Trade: examples/trade.md
+      - Gravity: examples/gravity.md
       - Bike trips: examples/bikes.md
       - Mice: examples/mice.md
   - Reference:

@@ -4,6 +4,7 @@ import os
 from functools import partial
 
 import flow_designs
+import gravity_designs
 import noises
 import numpy as np
 import real_designs
@@ -97,6 +98,7 @@ def settings():
     yield from group_c(joint)
     yield from group_d(joint)
     yield from flow_designs.settings()
+    yield from gravity_designs.settings()
 
 
 def group_b(both, joint):

@@ -201,6 +201,8 @@ class Policy:
         for name in ("max_leverage", "hat_damping", "max_position_noise"):
             if getattr(self, name) >= 1:
                 raise ValueError(f"Policy's {name} must be below 1; got {getattr(self, name)}")
+        if not self.max_leverage:
+            raise ValueError("Policy's max_leverage must be above 0")
         if self.jackknife_share > 1:
             raise ValueError(f"Policy's jackknife_share cannot pass 1; got {self.jackknife_share}")
         if self.max_growth <= 1 or not 1 < self.folds < 128:

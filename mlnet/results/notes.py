@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from mlnet.data.labels import listed
+from mlnet.estimators.rank import MAX_RANK
 from mlnet.inference.covariance.sandwich import Sandwich
 from mlnet.results.fit import FittedModel
 from mlnet.results.hypothesis import format_pvalue
@@ -159,10 +160,13 @@ def degree_test(fitted: FittedModel) -> str:
     ) + " The errors of the matrices allow for omitted degree effects." * fitted.model.form.mode3
 
 
-def chosen_ranks(chosen: bool) -> str:
+def chosen_ranks(fitted: FittedModel, chosen: bool) -> str:
     if not chosen:
         return ""
-    return "The ranks that were not given were chosen from the data; see select_rank."
+    note = "The ranks that were not given were chosen from the data; see select_rank."
+    if max(fitted.model.form.rank) == MAX_RANK:
+        note += f" The search stops at rank {MAX_RANK}, so the data may hold more dimensions."
+    return note
 
 
 def family(fitted: FittedModel) -> str:

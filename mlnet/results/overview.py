@@ -9,6 +9,7 @@ from mlnet.report.summary import Summary, Table
 from mlnet.report.tables import MAX_ROWS, estimates_table, header_table, number
 from mlnet.results import notes
 from mlnet.results.changes import Change
+from mlnet.results.node_influence import coefficient_note
 
 if TYPE_CHECKING:
     from mlnet.results.lsm import LSMResults
@@ -51,9 +52,10 @@ def summarize(results: "LSMResults", alpha: float) -> Summary:
         notes.omitted(fitted),
         notes.unclear(fitted),
         notes.hidden_dimensions(results),
+        coefficient_note(fitted, results.covariance),
         notes.node_weights(fitted),
         notes.pair_effects(fitted),
-        notes.chosen_ranks(results.ranks_chosen),
+        notes.chosen_ranks(fitted, results.ranks_chosen),
         notes.family(fitted),
         notes.residual_power(fitted),
         notes.degree_test(fitted),

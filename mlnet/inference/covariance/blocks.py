@@ -84,7 +84,8 @@ class VarianceBlocks(NamedTuple):
 
     @property
     def variance(self) -> Array:
-        return np.einsum("baa->ba", self.blocks)
+        # Where the normalisation fixes an entry, its parts cancel to either side of zero.
+        return np.einsum("baa->ba", self.blocks).clip(0)
 
     @property
     def df(self) -> Array:
