@@ -17,7 +17,7 @@ from mlnet.design.covariates import condition
 from mlnet.design.sample import usable_sample
 from mlnet.engine.sweep import Sides
 from mlnet.inference.contributions import node_errors
-from mlnet.inference.covariance.dyadic import _incidence
+from mlnet.inference.covariance.dyadic import incidence_matrix
 from mlnet.inference.covariance.groups import Grouping
 from mlnet.inference.covariance.sandwich import Sandwich
 from mlnet.optimize.newton import Stopping, maximize
@@ -168,8 +168,8 @@ def _coefficient_changes(fitted: FittedModel, covariance: Sandwich) -> tuple[Arr
 
     Also the root of that variance.
     """
-    incidence = _incidence(fitted.sample.source)
-    errors = covariance._loadings.coef @ covariance._squares.by_pair[0]
+    incidence = incidence_matrix(fitted.sample.source)
+    errors = covariance.coef_pair_errors()
     variance = np.sum(errors**2, axis=1)
     shares = (incidence @ errors.T**2 * reciprocal(variance)).T
     return -(incidence @ errors.T).T, shares, np.sqrt(variance)

@@ -76,7 +76,7 @@ def coefficient_shocks(errors: Array, source: Source) -> Array:
     only. It is at least the share pooled over all directions, which many coefficients, such as one
     for each layer, determine far better than their own.
     """
-    incidence, count = _incidence(source), len(errors)
+    incidence, count = incidence_matrix(source), len(errors)
     covariance = errors @ errors.T
     if not covariance.any():
         return np.zeros((count, incidence.shape[0]))
@@ -101,7 +101,7 @@ def coefficient_shocks(errors: Array, source: Source) -> Array:
 
 def contrast_shocks(errors: Array, source: Source, least: Array) -> Array:
     """`coefficient_shocks` of one estimate, but no less than ``least`` times the nodes' sums."""
-    candidates = coefficient_shocks(errors, source), least * (_incidence(source) @ errors.T).T
+    candidates = coefficient_shocks(errors, source), least * (incidence_matrix(source) @ errors.T).T
     return max(candidates, key=lambda shocks: np.sum(shocks**2))
 
 
@@ -111,7 +111,7 @@ def _shrunk(estimate: Array, variance: float) -> Array:
     return (estimate - variance * reciprocal(np.atleast_1d(estimate))).clip(0)
 
 
-def _incidence(source: Source) -> sparse.csr_array:
+def incidence_matrix(source: Source) -> sparse.csr_array:
     """``(nodes, pairs)``, in the order of `PairBlock.pairs`."""
     n1, n2 = source.shape[1:]
     if source.bipartite:

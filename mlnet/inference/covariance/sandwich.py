@@ -118,6 +118,10 @@ class Sandwich:
         """
         return contrast_shocks(errors, self.influence.surface.source, self._node_factors)
 
+    def coef_pair_errors(self) -> Array:
+        """``(p, pairs)``: each pair's part in the coefficients' errors, if groups span layers."""
+        return self._loadings.coef @ self._squares.by_pair[0]
+
     def hidden_variance(self, weights: Array) -> Array:
         """A bound on a bias counts as two standard errors, so that a 95% interval reaches it."""
         bounds = self.influence.hidden_bias
