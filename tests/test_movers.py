@@ -17,16 +17,17 @@ from mlnet.families import Binomial, Gaussian, Poisson
 from mlnet.inference.changes import moves
 from mlnet.inference.changes.node_series import NodeSeries
 from mlnet.inference.changes.wandering import Wandering
+from mlnet.results.node_influence import break_note, coefficient_note, layer_contrast
 
 N, T, DATE = 40, 16, 9
 YEARS = 2000 + np.arange(T)
 
 
-def moving(rng=0, n_movers=2, directed=True, matrices=None):
+def moving(rng=0, n_movers=2, directed=True, matrices=None, jump=2):
     """A response in which the first nodes move at `DATE`, and the receivers' positions."""
     rng = np.random.default_rng(rng)
     senders = rng.normal(size=(N, 2)) + 0.02 * rng.normal(size=(T, N, 2)).cumsum(axis=0)
-    senders[DATE:, :n_movers, 0] += 2
+    senders[DATE:, :n_movers, 0] += jump
     receivers = rng.normal(size=(1, N, 2)) if directed else senders
     matrices = np.diag([1, 0.7]) if matrices is None else matrices
     y = senders @ matrices @ receivers.mT + 0.7 * rng.normal(size=(T, N, N))
@@ -268,3 +269,32 @@ def test_node_influence_agrees_with_refits(kind):
                 changes.append(model.fit(bias_correction=False).params.x1 - results.params.x1)
         error = np.abs(np.subtract(changes, row.x1)).min() / results.bse.x1
         assert error < (0.03 if row.refitted else 0.1)
+
+
+def test_the_node_that_carries_a_coefficient_is_named():
+    data = mlnet.simulate(30, 3, rank=1, coef=[0.0, 0.5], rng=0)
+    x = data.exog["x1"].copy()
+    x[:, 7] *= 6
+    y = data.endog + 0.5 * x * (np.arange(30) == 7)[:, None]
+    results = mlnet.MultilayerLSM(y, data.exog | {"x1": x}, rank=1).fit(n_starts=1)
+    note = coefficient_note(results.fitted, results.covariance)
+    assert note.startswith("7 carries x1") and "x2" not in note
+    assert results.node_influence().x1[7] == pytest.approx(-results.params.x1, abs=0.05)
+
+
+def test_a_few_movers_are_no_break_and_many_are_an_event():
+    few = fitted(moving(n_movers=4, jump=4)[0])
+    breaks = few.find_breaks()
+    assert not breaks.breaks and "is no break" in breaks.line.passed_over
+    assert not few.find_breaks(on="positions").breaks
+    assert fitted(moving(n_movers=14)[0]).find_breaks(on="positions").breaks == [YEARS[DATE]]
+
+
+def test_the_node_that_carries_a_break_is_named():
+    results = fitted(moving(n_movers=1, jump=8)[0], rank=1, pair_effects=True)
+    contrast = layer_contrast(results.fitted, np.arange(DATE), np.arange(DATE, T))
+    assert break_note(results.fitted, contrast).startswith("0 carries it")
+    step = np.diag([1, 0.7]) * (1 + (np.arange(T) >= DATE))[:, None, None]
+    shared = fitted(moving(n_movers=0, matrices=step)[0])
+    assert not break_note(shared.fitted, contrast)
+    assert shared.node_influence()["break[2009]"].abs().max() < 0.2

@@ -21,11 +21,11 @@ from mlnet.inference.covariance.dyadic import _incidence
 from mlnet.inference.covariance.groups import Grouping
 from mlnet.inference.covariance.sandwich import Sandwich
 from mlnet.optimize.newton import Stopping, maximize
-from mlnet.predictor.blocks import reciprocal
+from mlnet.predictor.blocks import reciprocal, with_ones
 from mlnet.predictor.structure import Structure, standardize
 from mlnet.predictor.tucker import Tucker
 from mlnet.results.fit import FittedModel
-from mlnet.results.node_paths import dated_moves, once
+from mlnet.results.node_paths import dated_moves, departures, once
 from mlnet.results.regions import SIDES
 
 #: At most this many nodes are refitted for the coefficients, and this many for each break.
@@ -133,13 +133,21 @@ def matrices_without_movers(fitted: FittedModel) -> tuple[Array, list[str]] | No
     if table is None or not table.reject.any():
         return None
     moved = table[table.reject].head(max(round(MAX_MOVERS * len(table)), 1))
-    errors = np.zeros((len(fitted.model.layers), np.prod(fitted.rank)))
-    for side, nodes, own in zip(SIDES, fitted.model.network.nodes, _errors(fitted), strict=True):
-        chosen = moved.index[moved.side == side] if fitted.model.bipartite else moved.index
-        errors += own[..., nodes.isin(chosen)].sum(axis=-1)
-    # The other cells hold about this share of the information.
-    share = (1 - len(moved) / len(table)) ** 2
-    return fitted.connection.reshape(errors.shape) - errors / share, as_text(moved.index)
+    model, changes = fitted.model, []
+    for side, positions in enumerate(fitted.estimate.structure.positions):
+        series, design = (
+            departures(fitted, side * model.directed)[0],
+            with_ones(positions, model.form.centred),
+        )
+        chosen = moved.index[moved.side == SIDES[side]] if model.bipartite else moved.index
+        # A layer's matrix is the regression of the nodes' slopes on their positions.
+        weights = series.present * series.precisions.mean(axis=0)
+        stayers = weights * ~model.network.nodes[side].isin(chosen)
+        changes.append(
+            (series.regressed(design, stayers) - series.regressed(design, weights))[..., :-1]
+        )
+    matrices = fitted.connection + changes[0].mT + changes[1]
+    return matrices.reshape(len(matrices), -1), as_text(moved.index)
 
 
 def layer_contrast(fitted: FittedModel, before: Array, after: Array) -> Array:

@@ -108,34 +108,39 @@ def path_table(
 
 
 @once
-def moving_side(fitted: FittedModel, side: int) -> movers.Side:
-    """What the test of moves needs, in the partners' dimensions that are clear of the noise.
+def departures(fitted: FittedModel, side: int) -> tuple[NodeSeries, Array, Array]:
+    """In each layer of the model, each node's slopes on its partners' positions, less the fit's.
 
-    If none is, all are used: what one node's move gives a dimension does not make it clear.
+    Also those positions, and which dimensions of them the precisions are for: those that are clear
+    of the noise. If none is, all count, as one node's move does not make a dimension clear.
     """
-    structure, order = _seen_from(fitted, side), layers_of(fitted).order
-    clear, labels = fitted.clear_dimensions[1 - side], fitted.model.network.nodes
-    clear = clear | ~clear.any()
-    series = NodeSeries(
-        np.zeros((len(order), 0, len(labels[side]))), np.zeros((len(order), len(labels[side])))
-    )
+    structure, clear = _seen_from(fitted, side), fitted.clear_dimensions[1 - side]
     regressors, used = structure.receiver.copy(), fitted.sample.nodes[1 - side]
-    if clear.any():
-        # A far partner would decide every node's slope, and pass its own move on to all of them.
-        regressors[:, used] = drawn_in(regressors[:, used], structure.connection[order].mT)
-        slopes = regress_nodes(
-            working_surface(fitted),
-            side,
-            regressors[None],
-            fitted.model.form.centred,
-            fitted.sample.counts[side],
-            last_step=LAST_STEP,
+    counts, clear = fitted.sample.counts[side], clear | ~clear.any()
+    if not all(fitted.rank):
+        return (
+            NodeSeries(np.zeros((len(counts), 0, counts.shape[1])), 0 * counts),
+            regressors,
+            clear,
         )
-        # The sandwich alone is too noisy to weight by, and the model's variance misses odd cells.
-        variances = np.einsum("taan->tan", slopes.covariance + slopes.model_covariance) / 2
-        precisions = slopes.estimated * reciprocal(variances[:, clear].mean(axis=1))
-        series = NodeSeries(slopes.coef[:, clear], precisions).take(order)
-        series = series.own_moves(structure.sender, structure.connection[order][..., clear])
+    # A far partner would decide every node's slope, and pass its own move on to all of them.
+    matrices = structure.connection[fitted.sample.layers]
+    regressors[:, used] = drawn_in(regressors[:, used], matrices.mT)
+    surface, centred = working_surface(fitted), fitted.model.form.centred
+    slopes = regress_nodes(surface, side, regressors[None], centred, counts, last_step=LAST_STEP)
+    # The sandwich alone is too noisy to weight by, and the model's variance misses odd cells.
+    variances = np.einsum("taan->tan", slopes.covariance + slopes.model_covariance) / 2
+    precisions = slopes.estimated * reciprocal(variances[:, clear].mean(axis=1))
+    return NodeSeries(slopes.coef, precisions), regressors, clear
+
+
+@once
+def moving_side(fitted: FittedModel, side: int) -> movers.Side:
+    """What the test of moves needs."""
+    structure, order = _seen_from(fitted, side), layers_of(fitted).order
+    (series, regressors, clear), labels = departures(fitted, side), fitted.model.network.nodes
+    series = series._replace(values=series.values[:, clear]).take(order)
+    series = series.own_moves(structure.sender, structure.connection[order][..., clear])
     information = _pair_information(working_surface(fitted))
     partners = movers.Partners(
         labels[1 - side],

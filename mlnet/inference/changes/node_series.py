@@ -65,6 +65,11 @@ class NodeSeries(NamedTuple):
         weights = self.precisions * reciprocal(self.precisions.sum(axis=0))
         return self.values - np.einsum("tan,tn->an", self.values, weights)
 
+    def regressed(self, design: Array, weights: Array) -> Array:
+        """``(T, k, r)``: each layer's weighted regression on an ``(r, n)`` design."""
+        weighted = design * weights[:, None]
+        return self.values @ weighted.mT @ invert_stack(weighted @ design.T)
+
     def own_moves(self, positions: Array, matrices: Array) -> "NodeSeries":
         """From the nodes' departures from a fit, to the changes that are their own.
 
@@ -91,8 +96,8 @@ class NodeSeries(NamedTuple):
             spread = spread * reciprocal(counts)
             # No node counts for much more than a typical one, or it would be fitted exactly.
             spread = spread + np.quantile(spread[counts > 0], 0.25)
-            weighted = design * (self.present * reciprocal(spread + variances))[:, None]
-            fit = values @ weighted.mT @ invert_stack(weighted @ design.T) @ design
+            weights = self.present * reciprocal(spread + variances)
+            fit = self._replace(values=values).regressed(design, weights) @ design
             residuals = self._replace(values=values - fit).centred()
         return self._replace(values=residuals)
 
