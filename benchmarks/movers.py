@@ -162,7 +162,7 @@ def breaks(draws, rows):
     one_date = Design(one_date=True)
     cases = {
         "none": (one_date, 0),
-        "5 at one date": (one_date, 5),
+        "5 at one date, drift": (one_date, 5),
         "5 at one date, no drift": (one_date._replace(drift=0), 5),
         "5 at different dates": (Design(), 5),
         "15 at one date": (one_date, 15),
