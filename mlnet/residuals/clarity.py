@@ -8,6 +8,9 @@ such a matrix has a spectral norm of about ``sqrt(n1) + sqrt(n2)`` at most (Band
 2016), which is what flipping the signs of whole pairs would simulate. The free choice of a path
 adds ``sqrt(T)`` times the noise of a single layer. A dimension's clarity is the squared ratio of
 its own size in the scaled matrix to that edge.
+
+With many layers that price is high, and a dimension that lasts need not pay it. So the mean layer
+is judged too, as a single network, and the clarity is the larger of the two.
 """
 
 from collections.abc import Iterator
@@ -36,6 +39,8 @@ class _Component(NamedTuple):
     path: Array
     sender: Array
     receiver: Array
+    #: Whether the path is the constant one, which noise had no part in choosing.
+    lasting: bool = False
 
 
 def clarity(
@@ -61,14 +66,18 @@ def clarity(
     components = list(_components(structure, weights, centred, absorbed))
     if not source.symmetric:
         reverse = _components(structure.transposed, Sides(*weights[::-1]), centred, absorbed)
-        components += [_Component(path, theta, phi) for path, phi, theta in reverse]
-    n_paths = 0 if common else int(np.count_nonzero(weights.rows.any(axis=1)))
+        components += [_Component(own.path, own.receiver, own.sender) for own in reverse]
+    count, by_layer = len(components), weights.rows.sum(axis=1)
+    n_paths = 0 if common else int(np.count_nonzero(by_layer))
+    if n_paths > 1 and not absorbed:
+        components += [_in_mean_layer(component, by_layer) for component in components]
     ratios, size = [], max(1, MAX_PAIRS_PER_SWEEP // source.n_pairs)
     for start in range(0, len(components), size):
         batch = components[start : start + size]
         for component, by_pair in zip(batch, _sum_along_paths(fitted, batch), strict=True):
             ratios.append(_over_edge(component, by_pair, n_paths * source.cells_per_observation))
-    return Sides(np.array(ratios[:k1]), np.array(ratios[k1:] or ratios))
+    best = np.reshape(ratios, (-1, count)).max(axis=0)
+    return Sides(best[:k1], best if source.symmetric else best[k1:])
 
 
 def _components(
@@ -86,6 +95,11 @@ def _components(
         receiver = axis @ structure.receiver
         receiver = receiver - centred * np.average(receiver, weights=by_receiver)
         yield _Component(matrices @ axis, sender, receiver)
+
+
+def _in_mean_layer(component: _Component, weights: Array) -> _Component:
+    path = np.full(len(weights), np.average(component.path, weights=weights))
+    return component._replace(path=path, lasting=True)
 
 
 def _sum_along_paths(fitted: FittedPredictor, components: list[_Component]) -> Array:
@@ -117,5 +131,6 @@ def _over_edge(component: _Component, by_pair: Array, n_paths: int) -> float:
     if not (size := rows @ signal**2 @ columns) > 0:
         return 0.0
     layer_noise = rows**2 @ (signal**2 * independent * reciprocal(information)) @ columns**2 / size
-    edge = sum(np.sqrt([counts[0].max(), counts[1].max(), n_paths * layer_noise]))
+    choice = 1.0 if component.lasting else n_paths * layer_noise
+    edge = sum(np.sqrt([counts[0].max(), counts[1].max(), choice]))
     return float((rows @ (signal * evidence) @ columns) ** 2 / size / edge**2)
