@@ -28,6 +28,7 @@ nav:
       - Data: data.md
       - Results: results.md
       - Testing for breaks: breaks.md
+      - Who moved: movers.md
       - Reporting: reporting.md
       - Coming from fixest: fixest.md
       - Large data: large.md

@@ -15,10 +15,10 @@ N, T = 40, 8
 WEIGHTS = np.random.default_rng(0).lognormal(0, 0.75, (T, N, N))
 
 
-def symmetric(rng, family, rank, n=N, n_layers=T, noise=None):
+def symmetric(rng, family, rank, n=N, n_layers=T, noise=None, strength=0.5):
     """The matrices swing around a mean that is not zero, and that the effects cannot absorb."""
     scores = rng.standard_normal((n_layers, 2, 2)) * [[1, 0.2], [0.2, 0.6]]
-    matrices = 0.5 * (np.diag([1, 0.7]) + 0.7 * scores)[:, :rank, :rank]
+    matrices = strength * (np.diag([1, 0.7]) + 0.7 * scores)[:, :rank, :rank]
     options = {"family": family, "level": 2, "coef": [0.3], "noise": noise}
     truth = mlnet.simulate(n, n_layers, connection=matrices, rng=rng, **options).truth
     structure, effects = truth.structure, rng.normal(0, 0.35, (n, n))
@@ -59,7 +59,8 @@ def settings():
     small = {"size": (30, 5), "n": 30, "n_layers": 5, "noise": lasting_lognormal}
     yield row(f"{name}, lasting asymmetry", symmetric, Poisson(), 0, model, **small)
     yield row(name, symmetric, Poisson(), 2, model)
-    yield row(f"{name}, AR(1) 0.8", symmetric, Gaussian(), 2, model, noise=noises.autoregressive)
+    gaussian = {"noise": noises.autoregressive, "strength": 1.0}
+    yield row(f"{name}, AR(1) 0.8", symmetric, Gaussian(), 2, model, **gaussian)
 
     model = {"weights": WEIGHTS}
     yield row("weights, inverse variances", weighted, Gaussian(), 2, model, level=0, noise=averages)
