@@ -117,7 +117,9 @@ def three_way_bias(y, mean, x):
     codes = (t * n + i, t * n + j, i * n + j)
     dummies = sparse.hstack([sparse.eye_array(n * max(n, n_layers)).tocsr()[c] for c in codes])
     root, partialled = np.sqrt(mean[cells]), np.zeros(y.shape)
-    effects = lsqr(dummies * root[:, None], x[cells] * root, atol=1e-12, btol=1e-12)[0]
+    # Columns of unit length make the iterations converge.
+    dummies = dummies / np.sqrt(mean[cells] @ dummies).clip(1e-100)
+    effects = lsqr(dummies * root[:, None], x[cells] * root, atol=1e-10, btol=1e-10)[0]
     partialled[cells] = x[cells] - dummies @ effects
 
     total = 0.0

@@ -43,6 +43,13 @@ def test_on_even_gaussian_data_it_is_the_sum_of_squares_over_that_of_a_random_te
     assert 0.5 * expected < np.min(results.clarity) <= np.max(results.clarity) < expected
 
 
+def test_a_lasting_dimension_is_clear_among_many_layers():
+    """A free path would cost sqrt(T) = 14 in the edge, more than the 20 nodes do."""
+    data = mlnet.simulate(20, 200, connection=np.full((200, 1, 1), 0.13), degree_rank=1, rng=0)
+    results = mlnet.Mode3LSM(data.endog, rank=2, degree_rank=1).fit(n_starts=1)
+    assert [list(side) for side in results.clear_dimensions] == [[True, False]] * 2
+
+
 @pytest.mark.parametrize("seed", range(2))
 def test_a_covariate_that_resembles_the_latent_term_does_not_absorb_it(seed):
     data = with_latent_covariate(seed, entry=0.5, deviation=0.3)

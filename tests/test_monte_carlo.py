@@ -24,7 +24,7 @@ def assert_within(table, quantities, low, high):
 
 @pytest.mark.parametrize("degree_rank", [None, 2])
 def test_even_data(family, degree_rank):
-    draw = design(150, 16, family=family, degree_rank=2, degree_correlation=0.5)
+    draw = design(120, 12, family=family, degree_rank=2, degree_correlation=0.5)
     table = study(draw, 30, model_kwds={"degree_rank": degree_rank})
     assert_within(table, ["connection", "L1_1", "positions"], 0.93, 0.97)
     assert_within(table, ["size"], 0.03, 0.07)

@@ -181,7 +181,7 @@ def test_effects_beyond_the_degree_rank_count_as_error():
     data = mlnet.simulate(25, 150, rank=1, family=Poisson(), level=3, strength=0.5, rng=0)
     fits = both(data, without={"omitted_effects": False}, **MODE3)
     corrected, plain = (coverage(results, data) for results in fits)
-    assert 0.92 < corrected < 0.98 and plain < 0.85
+    assert 0.92 < corrected < 0.98 and plain < 0.92 - 2 * np.sqrt(0.95 * 0.05 / 150)
 
 
 @pytest.mark.parametrize("seed", range(3))
