@@ -80,7 +80,9 @@ def test_a_large_level_brings_back_double_precision(monkeypatch):
 
 
 def test_integer_input_is_never_converted_whole(monkeypatch):
+    # The cache and a tile's temporaries have a fixed size, which would hide a copy of these data.
     monkeypatch.setattr(point, "CACHE_BYTES", 0)
+    monkeypatch.setattr(tiles, "PAIR_TILE_VALUES", tiles.PAIR_TILE_VALUES // 4)
     data = mlnet.simulate(800, 30, rank=1, family=Binomial(), rng=0)
     tracemalloc.start()
     results = fit(data, rank=1, n_jobs=1)
