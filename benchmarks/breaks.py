@@ -7,7 +7,6 @@ import argparse
 import os
 import time
 from copy import copy
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,8 +18,10 @@ from mlnet.families import Binomial, Poisson, Tweedie
 from mlnet.inference.changes import critical_values
 from mlnet.inference.changes.search import BreakSearch
 from mlnet.inference.changes.series import Series
+from mlnet.results.layers.changes import Changes
 from mlnet.results.layers.comparisons import Differences, adjacent_tests
 from mlnet.results.layers.groups import group_test
+from mlnet.results.layers.timeline import Options
 from mlnet.results.layers.view import LayerView, shuffled_blocks
 
 KEYS = {"sender": "sender", "receiver": "receiver", "layer": "layer"}
@@ -187,18 +188,20 @@ def real_fit(name):
     return mlnet.MultilayerLSM.from_formula(formula, table, **KEYS, rank=2, **options).fit(n_jobs=1)
 
 
-def shuffled_alarm(results, rng):
-    """The same estimates, with the layers in a random order under the labels in their own."""
-    order, other, fitted = (
-        rng.permutation(len(results.model.layers)),
-        copy(results),
-        copy(results.fitted),
-    )
-    other.fitted, fitted.model = fitted, copy(results.model)
-    fitted.model.network = replace(fitted.model.network, sequence=order)
-    fitted.model.layers = fitted.model.layers[np.argsort(order)]
-    vars(other).pop("_parts", None)
-    return bool(other.find_changes().breaks)
+def shuffled_alarm(parts, rng):
+    """The same estimates, dealt to the layers at random.
+
+    A break in the matrix is not checked against the nodes that moved, which needs the layers in
+    their own order and could only remove alarms.
+    """
+    layers, shuffled = parts[0].order, list(map(copy, parts))
+    source = np.arange(len(parts[0].labels))
+    source[layers] = rng.permutation(layers)
+    for part in shuffled:
+        part.values, part.variances = part.values[source], part.variances[source]
+        if part.name == "connection":
+            part.without_movers = lambda *_: None
+    return bool(Changes(shuffled, Options(), None, None, 0.05).breaks)
 
 
 def real(draws):
@@ -208,9 +211,11 @@ def real(draws):
         started = time.process_time()
         results = real_fit(name)
         fitted = time.process_time()
-        breaks = results.find_changes().breaks
+        changes = results.find_changes()
         times = f"{fitted - started:.1f}", f"{time.process_time() - fitted:.1f}"
-        row(name, *times, rates(shuffled_alarm, draws, results), ", ".join(map(str, breaks)))
+        parts = [changes.of(name).line.part for name in changes.tests.index]
+        alarms = rates(shuffled_alarm, draws, parts)
+        row(name, *times, alarms, ", ".join(map(str, changes.breaks)))
 
 
 def raised(results, layers, size):
