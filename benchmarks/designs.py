@@ -184,6 +184,6 @@ def group_d(joint):
         ),
     ]
     for setting in constant:
-        # No dimension is left to be estimated, so only the size has a meaning.
-        setting.quantities, setting.bands = ["size"], SAFE_SIDE
+        # No dimension is left to be estimated, so it is right to make no test.
+        setting.quantities, setting.bands = ["size", "unanswered"], SAFE_SIDE
         yield setting

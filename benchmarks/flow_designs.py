@@ -5,7 +5,7 @@ from functools import partial
 
 import noises
 import numpy as np
-from setting import ANSWERED, SAFE_SIDE, Setting
+from setting import ANSWERED, Setting
 
 import mlnet
 from mlnet.families import Poisson
@@ -85,7 +85,9 @@ def settings():
     once = {"draws": 400, "quantities": ["covariates"], "power_draws": 0}
     yield row("slopes vary by sender", varying_slopes, **once)
     name = "lognormal noise, rank 0 fitted with 2"
-    yield row(name, heavy_tails, 50, ["size"], SAFE_SIDE, model_kwds={"rank": 2}, power_draws=0)
+    too_high = {"model_kwds": {"rank": 2}, "power_draws": 0}
+    # There is no dimension, so it is right to make no test.
+    yield row(name, heavy_tails, 50, ["unanswered"], {"unanswered": (0.9, 1.0)}, **too_high)
     resembling = once | {"draws": 100, "bands": {"covariates": (0.9, 1.0)}}
     for name, design, strengths in [
         ("covariate like the latent term", latent_covariate, (0.5, 0.1)),
