@@ -49,7 +49,7 @@ class StoredCovariance(Sandwich):
 
     def __init__(self, estimate: Estimate, grouping: Grouping, parts: CovarianceParts) -> None:
         self.influence, self.structure = estimate.influence, estimate.structure
-        self.grouping, self.parts = grouping, parts
+        self.grouping, self.parts, self._policy = grouping, parts, estimate.plan.policy
         self.coef, self.connection = parts.coef, parts.connection
         self.sender, self.receiver = parts.sender, parts.receiver
         self.angle_bse, self.max_df = parts.angle_bse, parts.max_df
@@ -59,6 +59,12 @@ class StoredCovariance(Sandwich):
     ) -> Iterator[GroupErrors]:
         for coef, with_axes, without_axes in self._pair_errors():
             yield GroupErrors(coef, (with_axes if rotation_error else without_axes)[layers])
+
+    def coef_pair_errors(self) -> Array:
+        """Stored errors do not say which pair is which, so these are the blockwise ones."""
+        self._pair_errors()
+        blockwise = Sandwich(self.influence, self.structure, self.grouping, self._policy)
+        return blockwise.coef_pair_errors()
 
     def of_contrasts(self, contrasts: Contrasts, rotation_error: bool = True) -> Array:
         self._pair_errors()
