@@ -32,7 +32,13 @@ def one_draw(truths, family, rng):
     keywords = truth.model_kwds | {"degree_rank": None} | ({"family": family} if family else {})
     data, true = (truth.draw(rng).endog, truth.exog), np.array(keywords["rank"])
     model = mlnet.MultilayerLSM(*data, **keywords | {"rank": "auto"})
-    chosen = clear = np.array(model.choose_ranks(n_jobs=1).form.rank)
+    # The rank is chosen before the fit, so the quickest fit will do.
+    quickly = {
+        "n_starts": 1,
+        "bias_correction": False,
+        "policy": mlnet.Policy(influence="blockwise"),
+    }
+    chosen = clear = np.array(model.fit(cov_type="HC0", n_jobs=1, **quickly).rank)
     if low := any(chosen < true):
         fit = mlnet.MultilayerLSM(*data, **keywords).fit(n_jobs=1)
         clear = np.array([side.sum() for side in fit.clear_dimensions])
