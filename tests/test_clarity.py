@@ -57,3 +57,16 @@ def test_a_covariate_that_resembles_the_latent_term_does_not_absorb_it(seed):
     best = fit(data, bias_correction=False, start_params=data.truth.structure, n_starts=1)
     assert found.llf > best.llf - 0.01
     assert abs(found.params["x1"] - 0.3) < 4 * found.bse["x1"] < 0.15
+
+
+def test_the_search_for_the_rank_stops_at_skewed_lasting_noise():
+    """To first order, a third dimension of such noise stands just above the edge."""
+
+    def noise(mean, rng):
+        return rng.poisson(mean * rng.gamma(2, 0.5, mean.shape[1:]))
+
+    data = mlnet.simulate(
+        120, 20, family=mlnet.families.Poisson(), degree_rank=2, noise=noise, rng=1
+    )
+    model = mlnet.MultilayerLSM(data.endog, rank="auto", family=data.family)
+    assert model.fit(n_starts=1, bias_correction=False).rank == (2, 2)

@@ -41,7 +41,7 @@ def clear_rank(
         point = maximize(penalised(problem, root, PENALTY), params, stopping).point
         last = Baseline.at(point, form)
         structure = normalize(last.structure, sample.nodes)
-        sides = clarity(point.surface, structure, True, form.common, absorbed)
+        sides = clarity(point.surface, structure, True, form.common, absorbed, strict=True)
         weakest[k] = float(max(side[-1] for side in sides))
         k1, k2 = (int(np.count_nonzero(side > policy.min_clarity)) for side in sides)
         if max(k1, k2) <= max(rank):

@@ -14,6 +14,7 @@ is judged too, as a single network, and the clarity is the larger of the two.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -24,11 +25,14 @@ from mlnet.engine.source import Cells
 from mlnet.engine.sweep import Sides, sweep
 from mlnet.engine.tiles import by_pair_block
 from mlnet.optimize.point import FittedPredictor
-from mlnet.predictor.blocks import reciprocal, with_ones
+from mlnet.predictor.blocks import reciprocal, stack, with_ones
 from mlnet.predictor.structure import Structure
 
 #: The scaling of rows and columns has settled to a percent by then.
 SINKHORN_STEPS = 12
+#: Putting a dimension back to first order overstates it under skewed noise. Below
+#: this clarity it is worth another sweep to take it out of the predictor instead.
+NEAR_EDGE = 2.0
 #: As many dimensions share a sweep as have no more pairs than this together.
 MAX_PAIRS_PER_SWEEP = 2**23
 
@@ -44,7 +48,12 @@ class _Component(NamedTuple):
 
 
 def clarity(
-    fitted: FittedPredictor, structure: Structure, centred: bool, common: bool, absorbed: bool
+    fitted: FittedPredictor,
+    structure: Structure,
+    centred: bool,
+    common: bool,
+    absorbed: bool,
+    strict: bool = False,
 ) -> Sides:
     """Each side's dimensions, as multiples of the most that noise would reach.
 
@@ -55,6 +64,9 @@ def clarity(
     centred, common, absorbed
         Whether the model has degree effects, one matrix for all layers, and effects that take up
         the mean matrix.
+    strict
+        For a search that goes on until it meets noise. A dimension near the edge is judged by the
+        scores of the fit without it, and the mean layer speaks only for a single dimension.
     """
     source, k1 = fitted.source, len(structure.sender)
     if not k1:
@@ -69,13 +81,18 @@ def clarity(
         components += [_Component(own.path, own.receiver, own.sender) for own in reverse]
     count, by_layer = len(components), weights.rows.sum(axis=1)
     n_paths = 0 if common else int(np.count_nonzero(by_layer))
-    if n_paths > 1 and not absorbed:
+    if n_paths > 1 and not absorbed and not (strict and k1 > 1):
         components += [_in_mean_layer(component, by_layer) for component in components]
+    n_free = n_paths * source.cells_per_observation
     ratios, size = [], max(1, MAX_PAIRS_PER_SWEEP // source.n_pairs)
     for start in range(0, len(components), size):
         batch = components[start : start + size]
         for component, by_pair in zip(batch, _sum_along_paths(fitted, batch), strict=True):
-            ratios.append(_over_edge(component, by_pair, n_paths * source.cells_per_observation))
+            ratios.append(_over_edge(component, by_pair, n_free))
+    for number, component in enumerate(components):
+        if strict and 1 < ratios[number] < NEAR_EDGE:
+            (by_pair,) = _sum_along_paths(_without(fitted, component), [component])
+            ratios[number] = _over_edge(component, by_pair, n_free, included=True)
     best = np.reshape(ratios, (-1, count)).max(axis=0)
     return Sides(best[:k1], best if source.symmetric else best[k1:])
 
@@ -102,6 +119,13 @@ def _in_mean_layer(component: _Component, weights: Array) -> _Component:
     return component._replace(path=path, lasting=True)
 
 
+def _without(fitted: FittedPredictor, component: _Component) -> FittedPredictor:
+    path, sender, receiver, _ = component
+    rows = stack(fitted.low_rank.rows, -path[:, None, None] * sender)
+    low_rank = Sides(rows, stack(fitted.low_rank.columns, receiver[None]))
+    return replace(fitted, low_rank=low_rank.astype(fitted.source.dtype))
+
+
 def _sum_along_paths(fitted: FittedPredictor, components: list[_Component]) -> Array:
     """``(components, 3, n1, n2)``: each pair's score, its information, and its squared scores."""
     source = fitted.source
@@ -118,11 +142,14 @@ def _sum_along_paths(fitted: FittedPredictor, components: list[_Component]) -> A
     return sums
 
 
-def _over_edge(component: _Component, by_pair: Array, n_paths: int) -> float:
+def _over_edge(
+    component: _Component, by_pair: Array, n_paths: int, included: bool = False
+) -> float:
+    """``included`` says that the scores are those of a fit without the component."""
     score, information, independent = by_pair
     root = np.sqrt(information, dtype=float)
     signal = np.outer(component.sender, component.receiver) * root
-    evidence = signal + score * reciprocal(root)
+    evidence = (not included) * signal + score * reciprocal(root)
     squares, used = evidence**2, information > 0
     counts, columns = (used.sum(axis=1), used.sum(axis=0)), np.ones(used.shape[1])
     for _ in range(SINKHORN_STEPS):
