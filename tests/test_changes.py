@@ -181,3 +181,12 @@ def test_votes_realign_in_1990(real_table):
     options = {"rank": 2, "family": Binomial(), "trials": "trials", "directed": False}
     model = mlnet.MultilayerLSM.from_formula("value ~ 1", real_table("un_votes"), **KEYS, **options)
     assert 1990 in model.fit().find_changes().breaks
+
+
+@pytest.mark.parametrize("at", [7, 12, 16])
+def test_a_break_in_two_years_of_months_is_not_taken_for_a_season(at):
+    rng, months = np.random.default_rng(0), pd.date_range("2020-01", periods=24, freq="MS")
+    path = 1 + 0.02 * rng.normal(size=24).cumsum() + 0.4 * (np.arange(24) >= at)
+    data = mlnet.simulate(30, 24, connection=path.reshape(-1, 1, 1), rng=1)
+    results = mlnet.MultilayerLSM(data.endog, rank=1, layers=months).fit()
+    assert results.find_breaks().breaks == [months[at]]

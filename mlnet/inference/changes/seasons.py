@@ -10,6 +10,7 @@ from mlnet._typing import Array
 from mlnet.inference.changes.components import reduced
 from mlnet.inference.changes.likelihood import COLLINEAR, ErrorModel
 from mlnet.inference.changes.series import Series
+from mlnet.predictor.blocks import reciprocal
 
 #: The chance that a series without seasons is given any.
 SEASON_LEVEL = 0.01
@@ -33,7 +34,7 @@ def with_seasons(
     """
     chosen: list[int] = []
     while left := [index for index in range(len(patterns)) if index not in chosen]:
-        tested = reduced(series, True, max_components)
+        tested = _with_largest_step(reduced(series, True, max_components))
         model = ErrorModel(tested, True, tested.noise_with_outliers())
         values = model.projection @ tested.values
         tests = [(_evidence(model, values, patterns[index]), index) for index in left]
@@ -48,6 +49,16 @@ def with_seasons(
             n_doubtful=series.n_doubtful + doubtful,
         )
     return series, sorted(chosen)
+
+
+def _with_largest_step(series: Series) -> Series:
+    """Control for the largest jump, since dummies seen for few cycles could fit a break instead."""
+    jumps, known = np.diff(series.values, axis=0), np.diff(series.controls, axis=0)
+    known = np.column_stack([np.ones(len(jumps)), known])
+    squares = (jumps - known @ np.linalg.lstsq(known, jumps)[0]) ** 2
+    largest = np.argmax(squares @ reciprocal(squares.sum(axis=0)))
+    step = np.arange(len(series.values)) > largest
+    return series._replace(controls=np.column_stack([series.controls, step]))
 
 
 def _evidence(model: ErrorModel, values: Array, pattern: Array) -> _Evidence:
